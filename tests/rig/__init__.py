@@ -1,0 +1,1 @@
+"""Real servers on loopback, and ways to break them, for the tests to run against."""

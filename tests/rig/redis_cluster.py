@@ -1,0 +1,52 @@
+"""A Redis Cluster of three primaries."""
+
+import random
+from contextlib import ExitStack, contextmanager, suppress
+
+import redis
+
+from tests.rig.ports import HOST, reserved_port
+from tests.rig.redis_servers import unstarted_server, wait_until
+
+SLOTS = 16384
+BUS_OFFSET = 10_000  # Before Redis 7, a node's bus is always this far above its port.
+
+
+class Cluster:
+    def __init__(self, nodes):
+        self.nodes = nodes
+        self.url = f"redis+cluster://{nodes[0].address}"
+
+    def client(self, **options):
+        return redis.RedisCluster(HOST, self.nodes[0].port, **options)
+
+
+@contextmanager
+def redis_cluster(**options):
+    """Options are those of redis.conf, for every node."""
+    with ExitStack() as stack:
+        nodes = [_reserve_node(stack) for _ in range(3)]
+        for index, node in enumerate(nodes):
+            node.start(cluster_enabled=True, **options)
+            slots = range(SLOTS * index // len(nodes), SLOTS * (index + 1) // len(nodes))
+            with node.client() as client:
+                client.execute_command("CLUSTER", "SET-CONFIG-EPOCH", index + 1)
+                client.execute_command("CLUSTER", "ADDSLOTS", *slots)
+                for earlier in nodes[:index]:
+                    client.execute_command("CLUSTER", "MEET", HOST, earlier.port)
+        wait_until(lambda: all(map(_is_serving, nodes)), "the cluster to form")
+        yield Cluster(nodes)
+
+
+def _reserve_node(stack):
+    """Find a free port whose bus port is free too."""
+    for port in random.SystemRandom().sample(range(10_000, 20_000), 100):
+        with suppress(OSError):
+            stack.enter_context(reserved_port(port + BUS_OFFSET))
+            return stack.enter_context(unstarted_server(port))
+    raise OSError("found no free pair of ports for a cluster node")
+
+
+def _is_serving(node):
+    with node.client() as client:
+        return client.execute_command("CLUSTER INFO")["cluster_state"] == "ok"
