@@ -1,0 +1,37 @@
+# Every target sets up what it needs. Choose the interpreter with `make test PYTHON=python3.13`.
+PYTHON ?= python3
+
+# Programs that the tests start, each named as its Debian and conda-forge package is.
+PROGRAMS = $(if $(AIOPQ_TEST_REDIS),,redis-server)
+
+VENV = .venv
+BIN = $(VENV)/bin
+TOOLS = $(CURDIR)/.tools
+export PATH := $(PATH):$(TOOLS)/bin
+
+# Named for the interpreter, so that choosing another one rebuilds the environment.
+INSTALLED := $(VENV)/installed-$(shell $(PYTHON) -c 'import sys; print(sys.implementation.cache_tag)')
+
+.PHONY: test lint demo bench
+
+test: $(INSTALLED)
+	bash .ci/install-programs "$(TOOLS)" $(PROGRAMS)
+	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy --strict aiopq
+
+demo: $(INSTALLED)
+	$(BIN)/python -m examples.demo
+
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(INSTALLED): pyproject.toml
+	$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("aiopq needs Python 3.11 or later: name one with PYTHON=")'
+	$(PYTHON) -m venv --clear $(VENV)
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[all]' --group test
+	touch $@
