@@ -1,0 +1,85 @@
+"""Runs the rows' trials, each in a process of its own and on an empty store."""
+
+import json
+import os
+import signal
+import subprocess
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory, TemporaryFile
+
+from benchmarks.environments import HOME, ROOT, interpreter
+from benchmarks.results import Result
+from benchmarks.rows.row import Row
+from benchmarks.trial import Figures, Trial
+from tests.rig.redis_servers import RedisServer, redis_server
+
+PATIENCE = 600
+
+
+class TrialFailed(Exception):
+    pass
+
+
+class Runner(ExitStack):
+    def __init__(self) -> None:
+        super().__init__()
+        self._rounds: dict[str, list[list[Figures]]] = {}
+
+    def run(self, row: Row) -> Result:
+        """Rows that read different figures from the same trials share their rounds."""
+        trials = [row.ours, *row.peers.values()]
+        rounds = self._rounds.setdefault(repr((row.backend, trials)), [])
+        result = Result(row.title, row.unit, row.floor, row.goal, row.limit, row.note)
+        try:
+            while len(rounds) < row.repeats:
+                rounds.append([self._measure(trial, row.backend) for trial in trials])
+        except (TrialFailed, OSError, subprocess.SubprocessError) as error:
+            result.error = str(error)
+            return result
+        for name, runs in zip(["aiopq", *row.peers], zip(*rounds, strict=True), strict=True):
+            result.samples[name] = [figures[row.figure] for figures in runs]
+            if (share := median(figures.get("share", 1) for figures in runs)) < 1:
+                result.note += f" {name} timed on the first {share:.0%} of the backlog."
+        return result
+
+    def _measure(self, trial: Trial, backend: str) -> Figures:
+        python = interpreter(trial.environment or trial.system)
+        # Files, not pipes: the workers that a trial leaves behind would hold a pipe open.
+        with self._store(backend) as url, TemporaryFile("w+") as out, TemporaryFile("w+") as err:
+            command = [python, *trial.arguments(url)]
+            child = subprocess.Popen(command, cwd=ROOT, stdout=out, stderr=err, process_group=0)
+            try:
+                status = child.wait(PATIENCE)
+            except subprocess.TimeoutExpired:
+                raise TrialFailed(f"{trial.system}: no answer in {PATIENCE} s") from None
+            finally:
+                with suppress(ProcessLookupError):
+                    os.killpg(child.pid, signal.SIGKILL)
+                child.wait()
+            out.seek(0)
+            err.seek(0)
+            if status:
+                raise TrialFailed(f"{trial.system}: exit status {status}\n{err.read().rstrip()}")
+            return json.loads(out.readlines()[-1])
+
+    @contextmanager
+    def _store(self, backend: str) -> Iterator[str]:
+        if backend == "redis":
+            with self._redis.client(socket_timeout=PATIENCE) as client:
+                client.flushall()
+            yield self._redis.url
+        elif backend == "sqlite":
+            # In the checkout, because /tmp may be held in memory, where a sync costs nothing.
+            HOME.mkdir(parents=True, exist_ok=True)
+            with TemporaryDirectory(dir=HOME) as directory:
+                yield f"sqlite:///{Path(directory, 'jobs.db')}"
+        else:
+            yield "memory://"
+
+    @cached_property
+    def _redis(self) -> RedisServer:
+        return self.enter_context(redis_server())
