@@ -1,0 +1,109 @@
+"""The exceptions that aiopq raises."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from aiopq.jobs.states import Reason
+    from aiopq.jobs.views import DeadLetter
+
+
+class Error(Exception):
+    """The base of aiopq's own exceptions."""
+
+
+class QueueFull(Error, asyncio.QueueFull):
+    """There was no room, and none came free in time.
+
+    Attributes:
+        retry_after: Whole seconds after which another try is worthwhile, fit for the HTTP header.
+        accepted: The jobs that `submit_many` had submitted before it ran out of room.
+    """
+
+    def __init__(self, message: str = "the queue is full", retry_after: int = 1) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+        self.accepted: list[Any] = []
+
+
+class QueueEmpty(Error, asyncio.QueueEmpty):
+    """There was nothing to take."""
+
+
+class QueueClosed(Error):
+    """The queue takes no more items and, for a get, has none left."""
+
+
+class NotRunning(Error, RuntimeError):
+    """The scheduler has not started, or is stopping or stopped."""
+
+
+class AlreadyRunning(Error, RuntimeError):
+    """The call is only possible while the scheduler is stopped."""
+
+
+class WrongContext(Error, RuntimeError):
+    """The call came from a loop, thread or task where it cannot work."""
+
+
+class JobFailed(Error):
+    """The awaited job is dead. `__cause__` is its exception, if it ran in this process.
+
+    Attributes:
+        letter: The job's dead letter.
+    """
+
+    def __init__(self, letter: DeadLetter) -> None:
+        super().__init__(letter)
+        self.letter = letter
+
+    @property
+    def reason(self) -> Reason:
+        """Why the job died."""
+        return self.letter.reason
+
+    def __str__(self) -> str:
+        return (
+            f"job {self.letter.id} ({self.letter.task}) is dead, {self.reason}: {self.letter.error}"
+        )
+
+
+class JobCancelled(Error):
+    """The awaited job was cancelled. Unlike `CancelledError`, this is an ordinary exception."""
+
+
+class JobNotFound(Error, LookupError):
+    """No job has this id: it never existed, or it finished and was pruned."""
+
+
+class Conflict(Error):
+    """A dead job cannot be replayed now: its key is taken, or a job that it needs is dead."""
+
+
+class Deadlock(Error):
+    """The wait could never end."""
+
+
+class StoreError(Error):
+    """The store cannot be used as it is set up."""
+
+
+class StoreUnavailable(StoreError):
+    """The store is away, or refuses writes.
+
+    Attributes:
+        job_id: For a submit, the job's id. If only the store's answer was lost the job exists,
+            so look it up before you submit it again.
+        accepted: The jobs that `submit_many` is known to have submitted.
+    """
+
+    def __init__(self, message: str, job_id: str | None = None) -> None:
+        super().__init__(message)
+        self.job_id = job_id
+        self.accepted: list[Any] = []
+
+
+class MissingExtra(Error, ImportError):
+    """A feature needs packages that are not installed."""

@@ -1,0 +1,1 @@
+"""The bounded queue, its policies and its waiters. Nothing here knows of jobs."""

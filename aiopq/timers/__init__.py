@@ -1,0 +1,1 @@
+"""Clocks, the deadline heap and calendar rules. Nothing here knows of jobs."""
