@@ -1,0 +1,97 @@
+"""A fair, fast task scheduler for asyncio: in memory, on SQLite or on Redis."""
+
+from aiopq.errors import (
+    AlreadyRunning,
+    Conflict,
+    Deadlock,
+    Error,
+    JobCancelled,
+    JobFailed,
+    JobNotFound,
+    MissingExtra,
+    NotRunning,
+    QueueClosed,
+    QueueEmpty,
+    QueueFull,
+    StoreError,
+    StoreUnavailable,
+    WrongContext,
+)
+from aiopq.jobs.limits import Limit
+from aiopq.jobs.retry import Fail, Retry, RetryAfter
+from aiopq.jobs.settings import SchedulerOptions
+from aiopq.jobs.states import Reason, State
+from aiopq.jobs.views import (
+    Backlog,
+    DeadLetter,
+    Health,
+    LaneStats,
+    Progress,
+    RetryNotice,
+    ScheduleStatus,
+    Stats,
+    Status,
+)
+from aiopq.queue.bounded import BoundedPriorityQueue
+from aiopq.queue.policies import HIGH, LOW, NORMAL, Fair, Frontier, Strict
+from aiopq.scheduler.current import RunningJob, current_job
+from aiopq.scheduler.job import Job
+from aiopq.scheduler.options import JobOptions, TaskOptions
+from aiopq.scheduler.resources import Resource
+from aiopq.scheduler.scheduler import Scheduler
+from aiopq.scheduler.task import Submitter, Task
+from aiopq.testing import VirtualClock
+from aiopq.timers.heap import DeadlineHeap, Timer
+
+__all__ = [
+    "HIGH",
+    "LOW",
+    "NORMAL",
+    "AlreadyRunning",
+    "Backlog",
+    "BoundedPriorityQueue",
+    "Conflict",
+    "DeadLetter",
+    "DeadlineHeap",
+    "Deadlock",
+    "Error",
+    "Fail",
+    "Fair",
+    "Frontier",
+    "Health",
+    "Job",
+    "JobCancelled",
+    "JobFailed",
+    "JobNotFound",
+    "JobOptions",
+    "LaneStats",
+    "Limit",
+    "MissingExtra",
+    "NotRunning",
+    "Progress",
+    "QueueClosed",
+    "QueueEmpty",
+    "QueueFull",
+    "Reason",
+    "Resource",
+    "Retry",
+    "RetryAfter",
+    "RetryNotice",
+    "RunningJob",
+    "ScheduleStatus",
+    "Scheduler",
+    "SchedulerOptions",
+    "State",
+    "Stats",
+    "Status",
+    "StoreError",
+    "StoreUnavailable",
+    "Strict",
+    "Submitter",
+    "Task",
+    "TaskOptions",
+    "Timer",
+    "VirtualClock",
+    "WrongContext",
+    "current_job",
+]

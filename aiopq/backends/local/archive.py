@@ -1,0 +1,63 @@
+"""The jobs that have finished, the dead letters, and the index of ids."""
+
+from collections import OrderedDict, deque
+
+from aiopq.jobs.record import Record
+from aiopq.jobs.settings import Settings
+from aiopq.timers.clock import Clock
+from aiopq.timers.heap import Callbacks
+
+MAX_FINISHED = 10_000
+MAX_LETTERS = 10_000
+
+
+class Archive:
+    """It outlives a stop, so that what happened can still be looked up."""
+
+    def __init__(self, settings: Settings, clock: Clock) -> None:
+        self.by_id: dict[str, Record] = {}  # Only the jobs whose id somebody has asked for
+        self.finished = deque[Record]()
+        self.dead = OrderedDict[str, Record]()
+        self.dropped_letters = 0
+        self._keep = settings.keep
+        self._most = MAX_FINISHED if settings.max_finished is None else settings.max_finished
+        self._clock = clock
+        self._chores: Callbacks | None = None
+        self._sweep_planned = False
+
+    def sweep_with(self, chores: Callbacks) -> None:
+        self._chores = chores
+        self._sweep()
+
+    def add(self, job: Record) -> None:
+        finished = self.finished
+        finished.append(job)
+        if len(finished) > self._most:
+            self._forget(finished.popleft())
+        if not self._sweep_planned:
+            self._sweep()
+
+    def add_dead(self, job: Record) -> None:
+        self.dead[job.id] = self.by_id[job.id] = job
+        if len(self.dead) > MAX_LETTERS:
+            self.remove_dead(next(iter(self.dead)))
+            self.dropped_letters += 1
+
+    def remove_dead(self, job_id: str) -> bool:
+        if job := self.dead.pop(job_id, None):
+            self._forget(job)
+        return job is not None
+
+    def _sweep(self) -> None:
+        finished, now = self.finished, self._clock.now()
+        while finished and finished[0].finished + self._keep <= now:
+            self._forget(finished.popleft())
+        self._sweep_planned = bool(finished)
+        if finished and self._chores is not None:
+            self._chores.add(self._sweep, finished[0].finished + self._keep - now)
+
+    def _forget(self, job: Record) -> None:
+        if job.known_id:
+            del self.by_id[job.known_id]
+        else:
+            job.known_id = ""

@@ -1,0 +1,156 @@
+"""The limits' gates, and the jobs that are parked at them."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+
+from aiopq.jobs.limits import UNBEATABLE, Bounds, Gate, GateName, Limit
+from aiopq.jobs.record import Record, arrival, level_of
+from aiopq.queue.order import Order
+from aiopq.queue.policies import Frontier, Policy, new_order
+from aiopq.timers.clock import Clock
+from aiopq.timers.heap import Callbacks, Timer
+
+_RELEASES_PER_TURN = 200
+
+
+class _Gate(Gate):
+    __slots__ = ("parked", "timer")
+
+    def __init__(self, bounds: Bounds) -> None:
+        super().__init__(*bounds)
+        self.parked: Order[Record] | None = None  # None while nobody is parked
+        self.timer: Timer | None = None
+
+
+class Gates:
+    """A gate exists only while it has something to count."""
+
+    def __init__(
+        self,
+        limits: Mapping[str, Limit],
+        policy: Policy,
+        clock: Clock,
+        arrivals: Callbacks,
+        chores: Callbacks,
+        on_release: Callable[[Record], None],
+    ) -> None:
+        self._limits = limits
+        self._policy = policy
+        self._clock = clock
+        self._arrivals = arrivals
+        self._chores = chores
+        self._on_release = on_release
+        self._gates: dict[GateName, _Gate] = {}
+
+    def parked(self) -> Iterator[Record]:
+        for gate in self._gates.values():
+            yield from gate.parked.items() if gate.parked else ()
+
+    def promise(self, job: Record, *, again: bool, rank: int | None = None) -> bool:
+        """Promise the job a permit of each of its gates, or else park it.
+
+        A newcomer parks wherever others are parked; it is then the policy that picks.
+        """
+        extras, now = job.extend(), self._clock.now()
+        rank = self._rank(job) if rank is None else rank
+        for name in extras.gates:
+            gate = self._gates.get(name)
+            if gate and ((gate.parked and not again) or not gate.has_room(rank, now)):
+                self._park(job, name, again=again)
+                return False
+        extras.rank = rank
+        for name in extras.gates:
+            if name not in self._gates:
+                self._gates[name] = _Gate(self._limits[name[0]].bounds)
+            self._gates[name].promise(rank)
+        return True
+
+    def claim(self, job: Record, now: float) -> bool:
+        """Turn the job's promises into permits or, if one went to a better claim, park it."""
+        extras = job.extend()
+        assert extras.rank is not None
+        for name in extras.gates:
+            if not self._gates[name].has_room(extras.rank + 1, now):
+                self._park(job, name, again=True)
+                self._withdraw(job)
+                return False
+        for name in extras.gates:
+            self._gates[name].start(now)
+        self._withdraw(job)
+        extras.holds = extras.gates
+        for name in extras.gates:
+            if self._gates[name].rate:
+                self._plan(name, now)
+        return True
+
+    def release(self, job: Record) -> None:
+        """Give back the permits of an attempt that has ended."""
+        extras = job.extend()
+        holds, extras.holds = extras.holds, ()
+        for name in holds:
+            self._gates[name].held -= 1
+        self.review(*holds)
+
+    def remove(self, job: Record) -> None:
+        """Take a waiting job out of its gates' books. They need a review afterwards."""
+        extras = job.extend()
+        if extras.parked_at:
+            gate = self._gates[extras.parked_at]
+            assert gate.parked
+            gate.parked.remove(job, level_of(job), job.tenant)
+            gate.parked = gate.parked if gate.parked.size else None
+            extras.parked_at = None
+        self._withdraw(job)
+
+    def review(self, *names: GateName) -> None:
+        """Let through the parked jobs for which there is room."""
+        now = self._clock.now()
+        for name in names:
+            if (gate := self._gates.get(name)) is None:
+                continue
+            for _ in range(_RELEASES_PER_TURN):
+                if not (parked := gate.parked) or not self._may_release(gate, now):
+                    break
+                job = parked.pop()
+                job.extend().parked_at = None
+                gate.parked = parked if parked.size else None
+                if self.promise(job, again=True, rank=UNBEATABLE if parked.reserved_turn else None):
+                    self._on_release(job)
+            self._plan(name, now)
+
+    def _may_release(self, gate: _Gate, now: float) -> bool:
+        return gate.parked is not None and gate.has_room(self._rank(gate.parked.top()), now)
+
+    def _rank(self, job: Record) -> int:
+        return UNBEATABLE if isinstance(self._policy, Frontier) else job.priority
+
+    def _park(self, job: Record, name: GateName, *, again: bool) -> None:
+        gate = self._gates[name]
+        first = gate.parked is None
+        parked = gate.parked = gate.parked or new_order(self._policy, arrival)
+        add = parked.insert if again or job.more.depth else parked.push
+        add(job, level_of(job), job.tenant)
+        job.extend().parked_at = name
+        if first:
+            self._plan(name, self._clock.now())
+
+    def _withdraw(self, job: Record) -> None:
+        extras = job.extend()
+        if extras.rank is not None:
+            for name in extras.gates:
+                self._gates[name].withdraw(extras.rank)
+            extras.rank = None
+
+    def _plan(self, name: GateName, now: float) -> None:
+        """Set the time of the gate's next review, or forget a gate that has gone idle."""
+        gate = self._gates[name]
+        if gate.timer:
+            gate.timer.cancel()
+        when = gate.next_change(now, anyone_waits=gate.parked is not None)
+        if self._may_release(gate, now):
+            when = now
+        if when is not None:
+            timers = self._arrivals if gate.parked else self._chores
+            gate.timer = timers.add(partial(self.review, name), when - now)
+        elif not (gate.held or gate.promises or gate.parked):
+            del self._gates[name]

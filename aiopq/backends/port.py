@@ -1,0 +1,194 @@
+"""The seam between the scheduler and a backend. The scheduler decides, the backend applies."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+from aiopq.jobs.decide import Verdict
+from aiopq.jobs.limits import GateName, Limit
+from aiopq.jobs.record import Definition, Record
+from aiopq.jobs.schedule import Schedule
+from aiopq.jobs.states import Reason, State
+from aiopq.jobs.views import DeadLetter, Progress, Stats, Status
+
+# "idle": no job is unfinished. "stalled": some are, but none of them can get anywhere.
+Outlook = Literal["idle", "moving", "stalled"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Query:
+    """A page of jobs, in the order of their ids. A field that is None matches all."""
+
+    state: State | None = None
+    task: str | None = None
+    tenant: str | None = None
+    reason: Reason | None = None
+    after: str | None = None
+    limit: int
+
+
+@dataclass(frozen=True, slots=True)
+class Admission:
+    """How a submit meets a full lane."""
+
+    bounded: bool  # By `capacity`; otherwise only by `max_jobs`
+    wait: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Permits:
+    """What it takes to find a deadlock: a job's gates, and the id of the job that awaits it."""
+
+    needed: Sequence[GateName] = ()
+    held: Sequence[GateName] = ()
+    waiter: str | None = None
+
+
+class Host(Protocol):
+    """What a backend may ask of the scheduler."""
+
+    @property
+    def limits(self) -> Mapping[str, Limit]: ...
+
+    @property
+    def changed(self) -> asyncio.Event:
+        """Set it when `outlook` may have changed."""
+
+    def definition(self, task: str) -> Definition: ...
+
+    def new_handle(self, job_id: str) -> Record: ...
+
+    def wake(self, lane: str) -> None:
+        """The lane's feed has a job."""
+
+    def free_slots(self, lane: str) -> int: ...
+
+    def running(self) -> Iterable[Record]: ...
+
+    def interrupt(self, job: Record) -> None:
+        """End the attempt: its outcome no longer counts."""
+
+    def retried(self, job: Record, verdict: Verdict) -> None: ...
+
+    def died(self, job: Record, letter: DeadLetter, cause: BaseException | None) -> None: ...
+
+    def expect_tick(self, schedule: str, epoch: float) -> None: ...
+
+    def supervise(self, name: str, loop: Callable[[], Awaitable[object]]) -> None:
+        """Run one of the backend's own loops, and restart it if it fails."""
+
+
+class Feed(Protocol):
+    """A lane as its pool sees it. Every job taken ends in one `complete` or one `settle`."""
+
+    @property
+    def reserved_turn(self) -> bool:
+        """Whether the latest job taken had a reserved turn."""
+
+    def take(self, now: float) -> Record | None: ...
+
+    def complete(self, job: Record, value: Any) -> None: ...
+
+    def settle(self, job: Record, verdict: Verdict) -> None: ...
+
+    def forestall(self, job: Record, verdict: Verdict) -> None:
+        """Apply a verdict while the attempt goes on. It keeps its permits until it is settled."""
+
+    def hungry(self) -> None:
+        """The pool has free slots, and `take` gave nothing."""
+
+
+class Backend(Protocol):
+    durable: bool
+    problem: str | None  # Why the store cannot be reached just now
+
+    def epoch(self) -> float:
+        """The wall clock that schedules follow."""
+
+    # Starting and stopping
+
+    async def open(self) -> None: ...
+
+    def feed(self, lane: str) -> Feed: ...
+
+    def begin_stop(self) -> None:
+        """Turn blocked outside producers away and, on a store, claim no more than children."""
+
+    async def outlook(self, until: float | None = None) -> Outlook:
+        """With `until`, a stop's deadline, count only what this process should wait for."""
+
+    async def close(self) -> list[DeadLetter]:
+        """Return a letter for each job that is lost with this process."""
+
+    # Jobs
+
+    def offer(self, job: Record) -> bool:
+        """Accept a job without extras on the spot, if that is possible."""
+
+    def check(self, job: Record) -> None:
+        """Refuse a job that could not be kept faithfully, and otherwise get it ready."""
+
+    async def admit(
+        self, jobs: Sequence[Record], admission: Admission, accepted: list[Record]
+    ) -> None:
+        """Accept jobs that passed `check`. A taken key accepts the job that has it instead."""
+
+    def index(self, job: Record) -> None:
+        """The job has just been given its id."""
+
+    def handle(self, job_id: str) -> Record: ...
+
+    def watch(self, job: Record) -> None:
+        """Somebody waits: conclude the job's record, or mark it missing, as soon as possible."""
+
+    def urge(self, job: Record, priority: int, depth: int, waiter: str | None) -> Record | None:
+        """Raise an awaited job's priority and depth, and note who awaits it, if anyone does.
+
+        If that raised the priority of a job that runs here, return the record that runs.
+        """
+
+    async def permits(self, job_id: str) -> Permits: ...
+
+    def progress(self, job: Record, progress: Progress) -> None: ...
+
+    def rejected(self, lane: str) -> None: ...
+
+    async def cancel(self, job: Record) -> bool: ...
+
+    async def reprioritize(self, job: Record, priority: int) -> bool: ...
+
+    async def replay(self, job_id: str) -> Record: ...
+
+    async def purge(self, job_id: str) -> bool: ...
+
+    async def pause(self, lane: str, paused: bool) -> None: ...
+
+    # Reading
+
+    async def status(self, job: Record) -> Status | None: ...
+
+    async def jobs(self, query: Query) -> list[Status]: ...
+
+    async def letters(self, query: Query) -> list[DeadLetter]: ...
+
+    async def letter(self, job_id: str) -> DeadLetter | None: ...
+
+    async def stats(self) -> Stats: ...
+
+    def snapshot(self) -> Stats:
+        """The latest figures that can be had without waiting."""
+
+    # Schedules
+
+    def template(self, job: Record) -> Any:
+        """The form in which a schedule keeps a job that passed `check`."""
+
+    async def schedules(self, name: str | None = None) -> list[Schedule]: ...
+
+    async def save_schedule(self, schedule: Schedule, run: Record | None = None) -> bool:
+        """Store it if its version is the stored one and, in the same step, start a run."""
+
+    def new_run(self, schedule: Schedule) -> Record: ...
+
+    async def remove_schedule(self, name: str) -> bool: ...

@@ -1,0 +1,48 @@
+"""The errors with which every backend turns a call down."""
+
+from aiopq.errors import Conflict, JobNotFound, NotRunning, QueueFull
+from aiopq.jobs.record import Record
+from aiopq.jobs.settings import Settings
+
+
+def full(job: Record, settings: Settings, bound: str) -> QueueFull:
+    """`bound` is the name of the setting that was reached."""
+    size = settings.job_limit if bound == "max_jobs" else getattr(settings, bound)
+    whose = "this tenant's share of " if bound == "tenant_capacity" else ""
+    return QueueFull(
+        f"{whose}the lane {job.lane!r} is full ({bound}={size:,}); "
+        f"try again later, add workers, or raise {bound}"
+    )
+
+
+def stopping() -> NotRunning:
+    return NotRunning("the scheduler is stopping, so the job was not accepted")
+
+
+def not_found(job_id: str) -> JobNotFound:
+    return JobNotFound(
+        f"there is no job {job_id!r}: it never existed, or it finished and was pruned "
+        "(see keep= and max_finished=)"
+    )
+
+
+def unknown_dependency(job_id: str) -> JobNotFound:
+    return JobNotFound(f"after= names an unknown job; {not_found(job_id)}")
+
+
+def no_letter(job_id: str) -> JobNotFound:
+    return JobNotFound(f"there is no dead letter {job_id!r}; was it replayed or purged already?")
+
+
+def key_taken(job_id: str, holder: str) -> Conflict:
+    return Conflict(
+        f"job {job_id} cannot be replayed: its key is taken by the unfinished job {holder}; "
+        "wait for that job, or purge this letter"
+    )
+
+
+def dependency_lost(job_id: str, dependency: str) -> Conflict:
+    return Conflict(
+        f"job {job_id} cannot be replayed: it runs after job {dependency}, which is dead or "
+        "cancelled; replay that one first"
+    )

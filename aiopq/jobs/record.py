@@ -1,0 +1,213 @@
+"""A job as this process holds it."""
+
+from __future__ import annotations
+
+import secrets
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from itertools import count
+from typing import TYPE_CHECKING, Any, Self
+
+from aiopq.jobs.limits import GateName, Limit
+from aiopq.jobs.retry import Retry
+from aiopq.jobs.states import QUEUED, Reason, State
+
+if TYPE_CHECKING:
+    from aiopq.jobs.views import DeadLetter, Progress
+    from aiopq.queue.waiters import Waiters
+    from aiopq.timers.heap import Timer
+
+LOWEST, HIGHEST = -100, 100
+DEBOUNCE_PATIENCE = 10  # A debounced job is due within this many times `debounce`.
+DEEPEST = 4000
+PLACES = 2**40  # With DEEPEST, a place ahead still fits a double, which is all that Redis has.
+
+next_number = count().__next__
+_ID_BASE = time.time_ns() // 1000
+
+
+def make_id(microseconds: int) -> str:
+    """An id sorts by age, which lets a listing go on after a job that is gone."""
+    return f"{microseconds:014x}{secrets.token_hex(9)}"
+
+
+@dataclass(slots=True, eq=False)
+class Definition:
+    """What all jobs of a task share. One without a function stands for an unknown task."""
+
+    name: str
+    owner: Any  # The scheduler's core, which this layer passes along unopened
+    function: Callable[..., Any] | None = None
+    call: Any = None  # The function as an async one, wherever it is to run
+    retry: Retry | None = None  # None for the scheduler's
+    timeout: float | None = None
+    in_thread: bool = False
+    limits: list[tuple[Limit, Callable[..., object] | None]] = field(default_factory=list)
+
+
+class Extras:
+    """All that most jobs do without. The defaults live on the class, and cost a job nothing."""
+
+    # As submitted. Times are on the scheduler's clock.
+    delay: float | None = None
+    at: float | None = None  # Seconds since the epoch, as is `expires_at`
+    expires_in: float | None = None
+    expires_at: float | None = None
+    timeout: float | None = None
+    key: str | None = None
+    debounce: float | None = None
+    after: tuple[Record | str, ...] = ()
+    gates: tuple[GateName, ...] = ()
+    carried: Mapping[str, Any] | None = None
+    trace: dict[str, str] | None = None
+    detached: bool = False  # It starts a trace of its own.
+
+    # While it waits.
+    place: int | None = None  # Its number in the order of arrival, if not the job's own number
+    ready: float | None = None  # When it arrived, if not when it was submitted
+    due: float | None = None
+    deadline: float | None = None
+    demoted: bool = False
+    depth: int = 0  # How many jobs, each awaiting the next, lead to this one
+    waiter: str | None = None  # The id of the last of them
+    timer: Timer | None = None
+    rank: int | None = None  # That of its promises
+    parked_at: GateName | None = None
+
+    # While it runs.
+    holds: tuple[GateName, ...] = ()
+    progress: Progress | None = None
+    interrupted: Reason | None = None
+    span: Any = None  # That of its latest attempt
+    trace_root: Any = None
+    token: str = ""
+    unusable: tuple[Reason, Exception] | None = None  # Why a stored job cannot run here
+
+    # Afterwards.
+    error: str | None = None
+    letter: DeadLetter | None = None
+    cause: BaseException | None = None
+    missing: bool = False
+
+    def is_expired(self, now: float) -> bool:
+        return self.deadline is not None and now > self.deadline
+
+
+NO_EXTRAS = Extras()
+_AS_SUBMITTED = ("expires_in", "timeout", "key", "after", "gates", "carried", "trace")
+
+
+class Record:
+    """One small object per job: this is where the speed and the memory figures come from."""
+
+    __slots__ = (
+        "__weakref__",
+        "args",
+        "attempt",
+        "definition",
+        "extras",
+        "finished",
+        "known_id",
+        "kwargs",
+        "lane",
+        "number",
+        "priority",
+        "started",
+        "state",
+        "submitted",
+        "tenant",
+        "value",
+        "waiters",
+    )
+
+    # Each is set when its time comes.
+    submitted: float
+    started: float
+    finished: float
+    value: Any
+
+    def __init__(
+        self,
+        definition: Definition,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any] | None,
+        lane: str,
+        priority: int,
+        tenant: str | None,
+    ) -> None:
+        self.definition = definition
+        self.args = args
+        self.kwargs = kwargs
+        self.lane = lane
+        self.priority = priority
+        self.tenant = tenant
+        self.number = next_number()
+        self.state: State = QUEUED
+        self.attempt = 0
+        self.known_id: str | None = None  # "" once pruned without ever having needed one
+        self.waiters: Waiters | None = None
+        self.extras: Extras | None = None
+
+    @property
+    def id(self) -> str:
+        """The job's id, which cannot be guessed."""
+        if not self.known_id:
+            pruned = self.known_id == ""
+            self.known_id = make_id(_ID_BASE + self.number)
+            if not pruned:
+                self.definition.owner.backend.index(self)
+        return self.known_id
+
+    @property
+    def more(self) -> Extras:
+        """The extras, to read."""
+        return self.extras or NO_EXTRAS
+
+    def extend(self) -> Extras:
+        """The extras, to write."""
+        if self.extras is None:
+            self.extras = Extras()
+        return self.extras
+
+    def conclude(self, state: State) -> None:
+        self.state = state
+        if self.waiters:
+            self.waiters.wake_all()
+
+    def again(self) -> Self:
+        """A new job for the same work. It has a trace of its own."""
+        job = type(self)(
+            self.definition, self.args, self.kwargs, self.lane, self.priority, self.tenant
+        )
+        extras = job.extend()
+        vars(extras).update({k: v for k, v in vars(self.more).items() if k in _AS_SUBMITTED})
+        extras.detached = True
+        return job
+
+
+def id_of(job: Record | str) -> str:
+    return job if isinstance(job, str) else job.id
+
+
+def number_of(job_id: str) -> int:
+    """The number of the in-memory job that has, or had, this id."""
+    return int(job_id[:14], 16) - _ID_BASE
+
+
+def arrival(job: Record) -> int:
+    """The job's place in its line. An awaited job goes first, the deepest first of all."""
+    extras = job.extras
+    if extras is None:
+        return job.number
+    return (job.number if extras.place is None else extras.place) - extras.depth * PLACES
+
+
+def level_of(job: Record) -> float:
+    """A demoted job waits half a step below its priority, apart from the healthy ones."""
+    return job.priority - 0.5 if job.more.demoted else job.priority
+
+
+def ready_since(job: Record) -> float:
+    ready = job.more.ready
+    return job.submitted if ready is None else ready

@@ -1,0 +1,95 @@
+"""How a task asks for retries, and how a running one steers them."""
+
+import random
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from aiopq import checks
+from aiopq.checks import Duration
+from aiopq.errors import Error
+
+
+@dataclass(frozen=True)
+class Retry:
+    """When and how often to try a failed job again.
+
+    Attributes:
+        attempts: How many tries there are in all, the first one included.
+        base: The backoff before the first retry. It doubles with each further one.
+        cap: The longest backoff.
+        jitter: Draw each backoff from the upper half of its range, so that retries spread out.
+        on: The exceptions that are worth a retry. A timeout and `RetryAfter` always are.
+        demote: How far the job's priority sinks with each retry.
+    """
+
+    attempts: int = 5
+    base: Duration = 1
+    cap: Duration = 3600
+    jitter: bool = True
+    on: type[BaseException] | tuple[type[BaseException], ...] = Exception
+    demote: int = 0
+
+    def __post_init__(self) -> None:
+        checks.positive_integer("attempts", self.attempts)
+        checks.seconds("base", self.base)
+        checks.seconds("cap", self.cap)
+        checks.integer("demote", self.demote)
+        kinds = self.on if isinstance(self.on, tuple) else (self.on,)
+        if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
+            raise TypeError(f"on must be an exception class or a tuple of them, not {self.on!r}")
+
+    def backoff(self, attempt: int) -> float:
+        """The seconds to wait after that attempt has failed."""
+        doubled = checks.seconds("base", self.base) * 2.0 ** min(attempt - 1, 100)
+        longest = min(doubled, checks.seconds("cap", self.cap))
+        return random.uniform(longest / 2, longest) if self.jitter else longest
+
+
+NO_RETRY = Retry(attempts=1)
+
+
+def check_retry(name: str, value: Any) -> Retry:
+    if value is None:
+        return NO_RETRY
+    if isinstance(value, Retry):
+        return value
+    if type(value) is int:
+        return Retry(attempts=value)
+    raise TypeError(f"{name} must be a number of attempts or a Retry, not {value!r}")
+
+
+class Fail(Error):
+    """Raise this in a task to end its job at once, whatever attempts are left."""
+
+
+class RetryAfter(Error):
+    """Raise this in a task to be retried at a given time. It costs an attempt.
+
+    Args:
+        when: A duration, an aware instant, or the text of a `Retry-After` header.
+            None, as from a missing header, means the usual backoff.
+    """
+
+    def __init__(self, when: Duration | datetime | str | None) -> None:
+        super().__init__(when)
+        if isinstance(when, str):
+            when = _parse_header(when)
+        self._when = None if when is None else checks.seconds_or_instant("RetryAfter", when)
+
+    def delay(self, epoch: float) -> float | None:
+        if isinstance(self._when, datetime):
+            return max(self._when.timestamp() - epoch, 0)
+        return self._when
+
+
+def _parse_header(text: str) -> datetime | float:
+    if re.fullmatch(r"\s*\d+(\.\d+)?\s*", text):
+        return float(text)
+    try:
+        when = parsedate_to_datetime(text)
+    except ValueError:
+        raise ValueError(f"Retry-After must be seconds or an HTTP date, not {text!r}") from None
+    return when if when.tzinfo else when.replace(tzinfo=UTC)  # HTTP dates are always in GMT.

@@ -1,0 +1,108 @@
+"""One attempt with all that can surround it: context, timeout, middleware and a span."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from aiopq.backends.port import Feed
+from aiopq.jobs.decide import Verdict, decide, put_back
+from aiopq.jobs.record import Record
+from aiopq.jobs.states import DEAD, RUNNING, Reason
+from aiopq.scheduler.current import RunningJob
+from aiopq.telemetry.observer import Observer
+
+if TYPE_CHECKING:
+    from aiopq.scheduler.core import Core
+    from aiopq.scheduler.engine import Engine
+    from aiopq.scheduler.pool import Pool
+
+
+class Attempts:
+    def __init__(self, core: Core, engine: Engine, pool: Pool, feed: Feed) -> None:
+        self._core = core
+        self._engine = engine
+        self._pool = pool
+        self._feed = feed
+
+    def dispatched(self, observer: Observer, job: Record) -> None:
+        try:
+            observer.dispatched(job, self._feed.reserved_turn)
+        except Exception as error:  # The job has been taken: a broken exporter must not lose it.
+            self._engine.supervisor.note_failure("telemetry", error)
+
+    async def run(self, job: Record) -> Any:
+        more = job.more
+        if more.interrupted:
+            raise asyncio.CancelledError
+        if more.deadline is not None and more.is_expired(job.started):
+            late = job.started - more.deadline
+            more.unusable = "expired", TimeoutError(f"its turn came {late:.3g} s after it expired")
+        if more.unusable:
+            raise more.unusable[1]
+        if more.carried:
+            for variable in self._core.settings.carry:
+                if variable.name in more.carried:
+                    variable.set(more.carried[variable.name])
+        timeout = job.definition.timeout if more.timeout is None else more.timeout
+        observer = self._core.telemetry.observer()
+        with observer.processing(job) if observer else nullcontext():
+            return await (self._call_within(job, timeout) if timeout else self._call(job))
+
+    def failed(self, job: Record, error: BaseException) -> None:
+        extras = job.extend()
+        reason: Reason = extras.interrupted or "failed"
+        if extras.unusable:
+            reason = extras.unusable[0]
+        extras.interrupted = extras.unusable = None
+        # When a loop ends with the scheduler still running, asyncio cancels every task.
+        abandoned = isinstance(error, asyncio.CancelledError) and self._engine.abandoned
+        if reason == "shutdown" or abandoned or isinstance(error, KeyboardInterrupt):
+            self._feed.settle(job, put_back(job))
+        else:
+            self._feed.settle(job, self._decide(job, reason, error))
+        if isinstance(error, KeyboardInterrupt):
+            raise error
+
+    async def _call_within(self, job: Record, timeout: float) -> Any:
+        timer = self._engine.timers.add(partial(self._time_out, job, timeout), timeout)
+        try:
+            value = await self._call(job)
+        except (Exception, asyncio.CancelledError) as error:
+            if job.more.interrupted == "timeout":
+                raise _too_slow(timeout) from error  # Its traceback shows where the job was.
+            raise
+        finally:
+            timer.cancel()
+        if job.more.interrupted == "timeout":
+            raise _too_slow(timeout)
+        return value
+
+    def _time_out(self, job: Record, timeout: float) -> None:
+        self._pool.interrupt(job, "timeout")
+        if job.definition.in_thread and job.state == RUNNING:
+            # The thread may never end. Only a retry has to wait for that; bad news need not.
+            verdict = self._decide(job, "timeout", _too_slow(timeout))
+            if verdict.state == DEAD:
+                self._feed.forestall(job, verdict)
+
+    def _decide(self, job: Record, reason: Reason, error: BaseException) -> Verdict:
+        retry = job.definition.retry or self._core.settings.retry
+        return decide(job, reason, error, retry, self._core.backend.epoch())
+
+    def _call(self, job: Record) -> Awaitable[Any]:
+        call: Callable[[], Awaitable[Any]] = partial(
+            job.definition.call, *job.args, **job.kwargs or {}
+        )
+        if self._core.middleware:
+            view = RunningJob(job)
+            for wrap in reversed(self._core.middleware):
+                call = partial(wrap, view, lambda _job=None, inner=call: inner())
+        return call()
+
+
+def _too_slow(timeout: float) -> TimeoutError:
+    return TimeoutError(f"the attempt took longer than its timeout of {timeout:g} s")

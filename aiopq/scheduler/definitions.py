@@ -1,0 +1,110 @@
+"""Turns a user's function into a task."""
+
+import inspect
+import sys
+from collections.abc import Callable, Coroutine, Mapping
+from pathlib import Path
+from typing import Any, ParamSpec, Protocol, TypeVar, overload
+
+from aiopq import checks
+from aiopq.jobs.record import Definition
+from aiopq.scheduler.core import Core
+from aiopq.scheduler.offload import in_process, in_thread, is_async
+from aiopq.scheduler.options import TASK_CHECKS
+from aiopq.scheduler.task import Task
+from aiopq.scheduler.timetable import Plan
+from aiopq.timers.rules import Rule
+
+P = ParamSpec("P")
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class TaskDecorator(Protocol):
+    @overload
+    def __call__(
+        self, function: Callable[P, Coroutine[Any, Any, T]], /
+    ) -> Task[P, T, Coroutine[Any, Any, T]]: ...
+    @overload
+    def __call__(self, function: Callable[P, T], /) -> Task[P, T, T]: ...
+
+
+def task_decorator(core: Core, options: Mapping[str, Any]) -> Any:
+    checked = checks.keywords("a task", options, TASK_CHECKS)
+    return lambda function: _define(core, function, checked)
+
+
+def scheduled(core: Core, rule: Rule, overlap: bool, options: Mapping[str, Any]) -> TaskDecorator:
+    register = task_decorator(core, options)
+
+    def decorate(function: Any) -> Any:
+        task = register(check_function("a scheduled task", function))
+        core.plans[task.name] = Plan(task.name, task, rule, bool(overlap))
+        if core.engine:
+            core.expect_tick(task.name, 0)
+        return task
+
+    return decorate
+
+
+def check_function(role: str, function: F, *arguments: str) -> F:
+    """Refuse a function now that could not be called later."""
+    try:
+        inspect.signature(function).bind(*arguments)
+    except TypeError as error:
+        raise TypeError(f"{role} is called as f({', '.join(arguments)}): {error}") from None
+    except ValueError:
+        pass  # A built-in does not tell.
+    return function
+
+
+def _define(core: Core, function: Any, options: dict[str, Any]) -> Task[Any, Any, Any]:
+    if isinstance(function, Task):
+        raise TypeError(f"{function.name} is a task already; pass all options to one decorator")
+    if not callable(function):
+        raise TypeError(f"a task must be a function, not {function!r}; options go by keyword")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise TypeError(f"{function!r} is a generator, so calling it would run none of its code")
+    defaults = {name: value for name, value in options.items() if value is not None}
+    name = defaults.pop("name", None) or _default_name(function)
+    if name in core.tasks:
+        raise ValueError(f"a task named {name!r} is already registered; give one of them name=")
+    run_in = defaults.pop("run_in", None)
+    definition = Definition(
+        name, core, function, function, defaults.pop("retry", None), defaults.pop("timeout", None)
+    )
+    if is_async(function):
+        if run_in:
+            raise ValueError(
+                f"run_in= is for plain def tasks, and {name} is async: it runs on the loop"
+            )
+    elif run_in == "process":
+        definition.call = in_process(function)
+    else:
+        definition.call, definition.in_thread = in_thread(function), True
+    if "wait" in options:
+        defaults["wait"] = options["wait"]  # Here None is a choice: without end.
+    core.tasks[name] = Task(function, definition, defaults)
+    return core.tasks[name]
+
+
+def _default_name(function: Callable[..., Any]) -> str:
+    if not hasattr(function, "__qualname__"):
+        raise TypeError(f"{function!r} has no name of its own; give it one with name=")
+    return f"{_module_name(function.__module__)}.{function.__qualname__}"
+
+
+def _module_name(name: str) -> str:
+    """The name that an import would give the module, also when it is run as a script."""
+    if name not in ("__main__", "__mp_main__"):
+        return name
+    module = sys.modules[name]
+    if module.__spec__:
+        return module.__spec__.name
+    if not (file := getattr(module, "__file__", None)):
+        return "__main__"
+    path = Path(file).absolute()
+    parts = [path.stem]
+    while ((path := path.parent) / "__init__.py").exists() and path.name:
+        parts.insert(0, path.name)
+    return ".".join(parts)

@@ -1,0 +1,214 @@
+"""One run of a scheduler, from its start to its stop."""
+
+import asyncio
+import logging
+import math
+from collections.abc import Coroutine
+from contextlib import AsyncExitStack, suppress
+from contextvars import copy_context
+from typing import Any
+
+import anyio
+
+from aiopq.backends import refusals
+from aiopq.errors import Deadlock
+from aiopq.jobs.decide import put_back
+from aiopq.jobs.record import Record
+from aiopq.jobs.views import DeadLetter
+from aiopq.scheduler.core import Core
+from aiopq.scheduler.current import CURRENT
+from aiopq.scheduler.intake import Intake
+from aiopq.scheduler.nesting import Nesting
+from aiopq.scheduler.pool import Pool
+from aiopq.scheduler.reporter import Reporter
+from aiopq.scheduler.supervisor import Supervisor
+from aiopq.scheduler.timetable import Timetable
+from aiopq.telemetry.gauges import gauges_of
+from aiopq.timers.heap import Callbacks
+
+logger = logging.getLogger("aiopq")
+
+_TIME_TO_UNWIND = 1.0  # What a cancelled job or hook gets for its `finally` blocks
+
+
+class Engine:
+    """The run is one task of its own.
+
+    So resources close in the task that opened them, as anyio demands, and a caller that is
+    cancelled cannot leave a stop half done.
+    """
+
+    def __init__(self, core: Core, default_wait: float | None) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.context = copy_context()
+        self.context.run(CURRENT.set, None)
+        self.open = False  # The backend takes calls.
+        self.stopping = False
+        self.pools: dict[str, Pool] = {}
+        self.timers = Callbacks(clock=core.clock)
+        self.supervisor = Supervisor(self.spawn)
+        self.intake = Intake(core, self, default_wait)
+        self.nesting = Nesting(core, self)
+        self.reporter = Reporter(core, self)
+        self.timetable = Timetable(core, self)
+        self._core = core
+        self._started = asyncio.Event()
+        self._stop_requested = asyncio.Event()
+        self._deadline = math.inf
+        self._letters: list[DeadLetter] = []
+        core.engine, core.changed = self, asyncio.Event()
+        self._run = self.spawn(self._live())
+        self._run.add_done_callback(self._ended)
+
+    @property
+    def abandoned(self) -> bool:
+        """Whether the run was cancelled, as it is when its loop ends without a stop."""
+        return self._run.cancelling() > 0
+
+    def spawn(self, coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        return self.loop.create_task(coroutine, context=self.context.copy())
+
+    def current_job(self) -> Record | None:
+        """The job of this run that the caller is part of, if its attempt still lasts."""
+        job = CURRENT.get()
+        mine = job and job.definition.owner is self._core and self.pools[job.lane].is_running(job)
+        return job if mine else None
+
+    def check_accepting(self) -> None:
+        """Once the stop has begun, only running jobs may add work."""
+        if self.stopping and not self.current_job():
+            raise refusals.stopping()
+
+    async def started(self) -> None:
+        try:
+            await self._started.wait()
+        except asyncio.CancelledError:
+            self._run.cancel()
+            await self._finished()
+            raise
+        if self._run.done():
+            self._run.result()
+
+    async def stop(self, grace: float) -> list[DeadLetter]:
+        """A second call can bring the deadline forward."""
+        self.stopping, self._core.express_loop = True, None
+        self._deadline = min(self._deadline, self._core.clock.now() + grace)
+        self._stop_requested.set()
+        self._core.changed.set()
+        await self._finished()
+        if not self._run.cancelled():
+            self._run.result()
+        return self._letters
+
+    async def join(self) -> None:
+        if self.current_job():
+            raise Deadlock("join() was called inside a job, so it would wait for itself")
+        while self.open:
+            self._core.changed.clear()
+            outlook = await self._core.backend.outlook()
+            if outlook == "idle":
+                return
+            if outlook == "stalled":
+                raise Deadlock(f"the remaining jobs can never run: {await self._obstacles()}")
+            await self._core.changed.wait()
+
+    async def _finished(self) -> None:
+        with anyio.CancelScope(shield=True):
+            await asyncio.wait([self._run])
+
+    async def _live(self) -> None:
+        core = self._core
+        core.telemetry.load_configured_providers()
+        async with AsyncExitStack() as stack:
+            for resource in core.resources:
+                await stack.enter_async_context(resource._opened())
+            stack.push_async_callback(self.supervisor.stop)
+            await core.backend.open()
+            self.pools = {lane: Pool(core, self, lane) for lane in core.settings.slots}
+            self.open = True
+            stack.push_async_callback(self._wind_down)
+            self.supervisor.start("timeouts", self.timers.run)
+            await self.timetable.start()
+            stack.enter_context(gauges_of(core.settings, core.backend))
+            for pool in self.pools.values():
+                pool.wake()
+            if not (core.backend.durable or core.settings.carry or self.stopping):
+                core.express_loop = self.loop
+            self._started.set()
+            await self._stop_requested.wait()
+            self._turn_away_new_work()
+            await self._use_grace()
+
+    def _ended(self, run: asyncio.Task[None]) -> None:
+        self.open = False
+        self._core.engine = self._core.express_loop = None
+        self._core.changed.set()
+        self._started.set()
+
+    def _turn_away_new_work(self) -> None:
+        self.stopping, self._core.express_loop = True, None
+        self.timetable.stop()
+        self._core.backend.begin_stop()
+
+    async def _use_grace(self) -> None:
+        core = self._core
+        while core.clock.now() < self._deadline:
+            core.changed.clear()
+            if await core.backend.outlook(self._deadline) != "moving" and not core.running():
+                return
+            await core.clock.wait(core.changed, self._deadline)
+
+    async def _wind_down(self) -> None:
+        core = self._core
+        self._turn_away_new_work()
+        stubborn = await self._end_attempts()
+        try:
+            self._letters = await core.backend.close()
+        finally:
+            self.open = False
+        await _wait(self.reporter.idle, core.settings.hook_grace)
+        unseen = len(self.reporter.unseen)
+        self.reporter.cancel_hooks()
+        await _wait(self.reporter.idle, _TIME_TO_UNWIND / 10)
+        losses = []
+        if self._letters:
+            losses.append(f"{len(self._letters):,} unfinished job(s) became dead letters")
+        if unseen:
+            losses.append(f"{unseen:,} dead letter(s) reached no on_dead hook")
+        if stubborn:
+            names = ", ".join(f"{job.id} ({job.definition.name})" for job in stubborn)
+            losses.append(f"these jobs did not end when cancelled, and still run: {names}")
+        if losses:
+            logger.warning("the scheduler stopped: %s", "; ".join(losses))
+
+    async def _end_attempts(self) -> list[Record]:
+        """Cancel the running jobs, and return those that will not end."""
+        core = self._core
+        for pool in self.pools.values():
+            pool.close()
+        for job in core.running():
+            self.pools[job.lane].interrupt(job, "shutdown")
+        if tasks := [task for pool in self.pools.values() for task in pool.tasks.values()]:
+            await asyncio.wait(tasks, timeout=_TIME_TO_UNWIND)
+        stubborn = list(core.running())
+        for job in stubborn:
+            if observer := core.telemetry.observer():
+                observer.abandoned(job)
+            # It may still be at work, so no other worker should start it straight away.
+            self.pools[job.lane].abandon(job, put_back(job, core.settings.lease))
+        return stubborn
+
+    async def _obstacles(self) -> str:
+        lanes = (await self._core.backend.stats()).lanes
+        return "; ".join(
+            f"the lane {name!r} " + ("is paused; resume() it" if lane.paused else "has no workers")
+            for name, lane in lanes.items()
+            if (lane.size or lane.scheduled) and (lane.paused or not lane.workers)
+        )
+
+
+async def _wait(event: asyncio.Event, seconds: float) -> None:
+    """In real time, whatever the scheduler's clock."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()

@@ -1,0 +1,98 @@
+"""Jobs that await jobs: lent slots, inherited priority, and waits that could never end."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from aiopq.errors import Deadlock, StoreUnavailable
+from aiopq.jobs.limits import GateName, describe
+from aiopq.jobs.record import DEEPEST, LOWEST, Record
+from aiopq.jobs.states import FINAL
+from aiopq.queue.waiters import Waiters
+
+if TYPE_CHECKING:
+    from aiopq.scheduler.core import Core
+    from aiopq.scheduler.engine import Engine
+
+_FIRST_RECHECK, _LONGEST_RECHECK = 0.5, 30.0
+
+
+class Nesting:
+    def __init__(self, core: Core, engine: Engine) -> None:
+        self._core = core
+        self._engine = engine
+        # For each gate and each wait that needs it, the waiting jobs that hold a permit of it.
+        self._holders: dict[GateName, dict[object, set[str]]] = {}
+
+    async def wait(self, parent: Record, child: Record, finished: Waiters) -> None:
+        if child is parent or (child.known_id and child.known_id == parent.known_id):
+            raise Deadlock(f"job {parent.id} awaits itself")
+        pool, backend, wait = self._engine.pools[parent.lane], self._core.backend, object()
+        limited = self._core.has_limits or bool(parent.more.holds or child.more.gates)
+        self._urge(child, parent, parent.id if limited else None)
+        pool.lend(parent, wait, child)
+        try:
+            if limited:
+                await self._wait_unless_deadlocked(parent, child, finished)
+            else:
+                await finished.wait()
+        finally:
+            pool.reclaim(parent, wait)
+            if limited and child.state not in FINAL and self._engine.open:
+                backend.urge(child, LOWEST, 0, None)
+
+    def _urge(self, child: Record, parent: Record, waiter: str | None) -> None:
+        """Pass the parent's priority on to the child, and to all that the child awaits here."""
+        priority, depth = parent.priority, min(parent.more.depth + 1, DEEPEST)
+        urged = [(child, waiter)]
+        while urged:
+            job, waiter = urged.pop()
+            running = self._core.backend.urge(job, priority, depth, waiter)
+            if running and (waits := self._engine.pools[running.lane].lent.get(running)):
+                urged += ((awaited, waiter and running.id) for awaited in waits.values())
+
+    async def _wait_unless_deadlocked(
+        self, parent: Record, child: Record, finished: Waiters
+    ) -> None:
+        # Look again and again: the chain of waiting ancestors can still grow at its top.
+        wait, needed, pause = object(), child.more.gates, _FIRST_RECHECK
+        look = bool(needed)
+        try:
+            while True:
+                if look:
+                    with suppress(StoreUnavailable):
+                        needed = await self._check(parent, child, wait)
+                if child.state in FINAL or child.more.missing or not self._engine.open:
+                    return None
+                with suppress(TimeoutError):
+                    async with self._core.clock.timeout(None if look and not needed else pause):
+                        return await finished.wait()
+                look, pause = True, min(2 * pause, _LONGEST_RECHECK)
+        finally:
+            for gate in [gate for gate, waits in self._holders.items() if wait in waits]:
+                del self._holders[gate][wait]
+                if not self._holders[gate]:
+                    del self._holders[gate]
+
+    async def _check(self, parent: Record, child: Record, wait: object) -> tuple[GateName, ...]:
+        """Raise if the child can never get a permit, and return the gates that matter."""
+        backend, limits = self._core.backend, self._core.limits
+        permits = await backend.permits(child.id)
+        bounds = {gate: limits[gate[0]].concurrency for gate in permits.needed if gate[0] in limits}
+        needed = {gate: bound for gate, bound in bounds.items() if bound}
+        seen: set[str] = set()
+        ancestor = parent.id if needed and not permits.held else None
+        while ancestor and ancestor not in seen:
+            seen.add(ancestor)
+            permits = await backend.permits(ancestor)
+            for gate in needed.keys() & permits.held:
+                waits = self._holders.setdefault(gate, {})
+                waits.setdefault(wait, set()).add(ancestor)
+                if len(set().union(*waits.values())) >= needed[gate]:
+                    raise Deadlock(
+                        f"job {child.id} needs the {describe(gate)}, but jobs that wait for it "
+                        "hold every permit; raise the concurrency, or chain them with after="
+                    )
+            ancestor = permits.waiter
+        return tuple(needed)

@@ -1,0 +1,61 @@
+"""Runs plain functions off the loop, through anyio."""
+
+import inspect
+import math
+import os
+import pkgutil
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+import anyio
+import anyio.to_thread
+from anyio.lowlevel import RunVar
+
+_threads: RunVar[anyio.CapacityLimiter] = RunVar("aiopq.threads")
+_processes: RunVar[anyio.CapacityLimiter] = RunVar("aiopq.processes")
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+
+def in_thread(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
+    async def call(*args: Any, **kwargs: Any) -> Any:
+        # The slots bound the threads. anyio's default limiter is that of FastAPI's endpoints.
+        limiter = _limiter(_threads, math.inf)
+        value = await anyio.to_thread.run_sync(partial(function, *args, **kwargs), limiter=limiter)
+        # A plain decorator around an async function hides what it is.
+        return await value if inspect.iscoroutine(value) else value
+
+    return call
+
+
+def in_process(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
+    import anyio.to_process  # Slow to import, and seldom needed
+
+    if "<" in getattr(function, "__qualname__", "<"):
+        raise ValueError(
+            f"another process could not import {function!r}; "
+            "with run_in='process', define it at the top level of a module"
+        )
+    path = f"{function.__module__}:{function.__qualname__}"
+
+    async def call(*args: Any, **kwargs: Any) -> Any:
+        limiter = _limiter(_processes, os.cpu_count() or 1)
+        return await anyio.to_process.run_sync(
+            _call_by_path, path, args, kwargs, cancellable=True, limiter=limiter
+        )
+
+    return call
+
+
+def _call_by_path(path: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    # Pickle would refuse the function, because its name now belongs to the Task.
+    return pkgutil.resolve_name(path)(*args, **kwargs)
+
+
+def _limiter(variable: RunVar[anyio.CapacityLimiter], tokens: float) -> anyio.CapacityLimiter:
+    if (limiter := variable.get(None)) is None:
+        variable.set(limiter := anyio.CapacityLimiter(tokens))
+    return limiter

@@ -1,0 +1,106 @@
+"""The options of tasks and of single submits."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any, Literal, TypedDict
+
+from aiopq import checks
+from aiopq.checks import Duration, optional
+from aiopq.jobs.retry import Retry, check_retry
+from aiopq.scheduler.job import Job, check_priority
+
+
+class _SharedOptions(TypedDict, total=False):
+    priority: int | None
+    lane: str | None
+    timeout: Duration | None
+    expires: Duration | datetime | None
+    wait: Duration | None
+
+
+class TaskOptions(_SharedOptions, total=False):
+    """The keyword arguments of `Scheduler.task`.
+
+    It also takes `priority`, `lane`, `timeout`, `expires` and `wait`, as defaults for `JobOptions`.
+
+    Attributes:
+        name: Stored jobs find their task by it. Default: `module.qualname`.
+        retry: A `Retry`, or a number of attempts. Default: the scheduler's.
+        run_in: Where a plain `def` task runs. Default: `"thread"`.
+    """
+
+    name: str | None
+    retry: Retry | int | None
+    run_in: Literal["thread", "process"] | None
+
+
+class JobOptions(_SharedOptions, total=False):
+    """The keyword arguments of `Task.options`.
+
+    Attributes:
+        priority (int): From -100 to 100; higher runs first. Default: the submitting job's, else 0.
+        tenant: Tenants take turns within a priority. Default: the submitting job's.
+        lane (str): The lane to run in.
+        delay: How long to wait before it is due.
+        at: When it is due.
+        timeout (Duration): How long one attempt may take.
+        expires (Duration | datetime): The latest start, from when it is due or as an instant.
+        wait (Duration | None): How long `submit` waits for room: 0 not at all, None without end.
+            Default: 5 s under `lifespan`, else None.
+        key: While a job of this task and tenant with this key is unfinished, `submit` returns it.
+        debounce: With `key`: run once, with the last arguments, when submits pause for this long.
+        after: Jobs, or their ids, that must be done first.
+    """
+
+    tenant: str | None
+    delay: Duration | None
+    at: datetime | None
+    key: str | None
+    debounce: Duration | None
+    after: Job[Any] | str | Iterable[Job[Any] | str] | None
+
+
+def _check_after(name: str, value: Any) -> tuple[Job[Any] | str, ...]:
+    single = isinstance(value, Job | str) or not isinstance(value, Iterable)
+    jobs = (value,) if single else tuple(value)
+    for job in jobs:
+        if not isinstance(job, Job | str):
+            raise TypeError(f"{name} takes jobs or their ids, not {job!r}; was submit() awaited?")
+    return jobs
+
+
+_SHARED_CHECKS: dict[str, checks.Check] = {
+    "priority": optional(check_priority),
+    "lane": optional(checks.label),
+    "timeout": optional(checks.positive_seconds),
+    "expires": optional(checks.seconds_or_instant),
+    "wait": optional(checks.seconds),
+}
+TASK_CHECKS: dict[str, checks.Check] = {
+    **_SHARED_CHECKS,
+    "name": optional(checks.label),
+    "retry": optional(check_retry),
+    "run_in": optional(lambda name, value: checks.one_of(name, value, ("thread", "process"))),
+}
+JOB_CHECKS: dict[str, checks.Check] = {
+    **_SHARED_CHECKS,
+    "tenant": optional(checks.label),
+    "delay": optional(checks.seconds),
+    "at": optional(checks.instant),
+    "key": optional(checks.label),
+    "debounce": optional(checks.positive_seconds),
+    "after": optional(_check_after),
+}
+
+# A job that has no other options needs no extras.
+PLAIN = frozenset({"priority", "lane", "tenant", "wait"})
+
+
+def check_together(options: dict[str, Any]) -> None:
+    given = options.get
+    if given("delay") is not None and given("at") is not None:
+        raise ValueError("delay= and at= both say when the job is due; pass only one")
+    if given("debounce") is not None:
+        for other in "delay", "at", "after":
+            if given(other) is not None:
+                raise ValueError(f"debounce= says when the job is due, so leave out {other}=")

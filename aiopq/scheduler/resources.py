@@ -1,0 +1,57 @@
+"""Things that tasks share, such as an HTTP client, opened and closed with the scheduler."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    ExitStack,
+    asynccontextmanager,
+)
+from typing import Generic, TypeVar
+
+from aiopq.errors import NotRunning
+
+T = TypeVar("T")
+
+
+class Resource(Generic[T]):
+    """A value that exists while the scheduler runs."""
+
+    def __init__(self, factory: Callable[[], AbstractAsyncContextManager[T]]) -> None:
+        if not callable(factory):
+            raise TypeError(
+                f"resource() takes a function that makes an async context manager, "
+                f"not {factory!r}; pass the class, or a lambda"
+            )
+        self._factory = factory
+        self._values: list[T] = []  # The opened value, then any overrides
+
+    def get(self) -> T:
+        """The value. Raises `NotRunning` while the scheduler is stopped."""
+        if not self._values:
+            raise NotRunning(
+                "a resource only exists while its scheduler runs; in a test, use override()"
+            )
+        return self._values[-1]
+
+    def override(self, value: T) -> AbstractContextManager[object]:
+        """Use this value from now on or, in a `with` block, until that ends.
+
+        A scheduler that starts meanwhile does not open the real one.
+        """
+        self._values.append(value)
+        restore = ExitStack()
+        restore.callback(self._values.pop)
+        return restore
+
+    @asynccontextmanager
+    async def _opened(self) -> AsyncIterator[None]:
+        if self._values:
+            yield
+            return
+        async with self._factory() as value:
+            self._values.insert(0, value)
+            try:
+                yield
+            finally:
+                del self._values[0]

@@ -1,0 +1,289 @@
+"""The scheduler's public front."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import replace
+from datetime import datetime, tzinfo
+from types import MappingProxyType
+from typing import Any, ParamSpec, Self, TypeVar, Unpack, overload
+
+from aiopq import checks
+from aiopq.backends.choose import check_url
+from aiopq.checks import Duration
+from aiopq.errors import AlreadyRunning
+from aiopq.jobs.settings import CHECKS, SchedulerOptions, Settings
+from aiopq.jobs.states import State
+from aiopq.jobs.views import DeadLetter, Health, RetryNotice, Stats, Status
+from aiopq.queue.threads import run_from_thread
+from aiopq.scheduler.background import BackgroundLoop
+from aiopq.scheduler.core import Core
+from aiopq.scheduler.current import RunningJob
+from aiopq.scheduler.dead import DeadLetters
+from aiopq.scheduler.definitions import TaskDecorator, check_function, scheduled, task_decorator
+from aiopq.scheduler.engine import Engine
+from aiopq.scheduler.job import Job
+from aiopq.scheduler.options import TaskOptions
+from aiopq.scheduler.queries import check_id, make_query
+from aiopq.scheduler.resources import Resource
+from aiopq.scheduler.schedules import Schedules
+from aiopq.scheduler.task import Submitter, Task
+from aiopq.testing import VirtualClock, on_virtual_clock
+from aiopq.timers.rules import cron_rule, interval_rule
+
+P = ParamSpec("P")
+T = TypeVar("T")
+RetryHook = TypeVar("RetryHook", bound=Callable[[RetryNotice], object])
+DeadHook = TypeVar("DeadHook", bound=Callable[[DeadLetter], object])
+Wrapper = TypeVar(
+    "Wrapper", bound=Callable[[RunningJob, Callable[[], Awaitable[Any]]], Awaitable[Any]]
+)
+
+# uvicorn awaits its requests before it stops the scheduler, so none may wait without end.
+_WAIT_UNDER_LIFESPAN = 5.0
+
+
+class Scheduler:
+    """Runs tasks by priority and fairly, on a bounded pool of workers.
+
+    Args:
+        url: Where jobs are kept: `memory://`, `sqlite:///jobs.db` or `redis://localhost/0`.
+        **options: See `SchedulerOptions`.
+
+    Attributes:
+        dead: The dead letters.
+        schedules: The schedules.
+    """
+
+    def __init__(self, url: str = "memory://", **options: Unpack[SchedulerOptions]) -> None:
+        checked = checks.keywords("Scheduler()", options, CHECKS)
+        self._core = Core(Settings(check_url("url", url), **checked))
+        self.dead: DeadLetters = DeadLetters(self._core)
+        self.schedules: Schedules = Schedules(self._core)
+
+    def __repr__(self) -> str:
+        return f"<Scheduler {self.settings.name} on {self.settings.url.partition(':')[0]}>"
+
+    @property
+    def settings(self) -> Settings:
+        """The URL and the options, with their defaults filled in."""
+        return self._core.settings
+
+    @property
+    def tasks(self) -> Mapping[str, Task[..., Any, Any]]:
+        """The registered tasks, by name."""
+        return MappingProxyType(self._core.tasks)
+
+    def configure(self, url: str | None = None, **options: Unpack[SchedulerOptions]) -> None:
+        """Change the URL or options of a scheduler that is not running."""
+        self._check_stopped("configure()")
+        changes = checks.keywords("configure()", options, CHECKS)
+        settings = replace(self.settings, url=check_url("url", url or self.settings.url), **changes)
+        for task in self.tasks.values():
+            checks.one_of("lane", task._lane, settings.slots)
+        self._core.equip(settings, self._core.clock)
+
+    # Registering
+
+    @overload
+    def task(
+        self, function: Callable[P, Coroutine[Any, Any, T]], /, **options: Unpack[TaskOptions]
+    ) -> Task[P, T, Coroutine[Any, Any, T]]: ...
+    @overload
+    def task(
+        self, function: Callable[P, T], /, **options: Unpack[TaskOptions]
+    ) -> Task[P, T, T]: ...
+    @overload
+    def task(self, /, **options: Unpack[TaskOptions]) -> TaskDecorator: ...
+    def task(self, function: Any = None, /, **options: Unpack[TaskOptions]) -> Any:
+        """Register a function as a task: `@scheduler.task`, or with `TaskOptions`."""
+        decorate = task_decorator(self._core, options)
+        return decorate if function is None else decorate(function)
+
+    def cron(
+        self,
+        expression: str,
+        /,
+        *,
+        tz: str | tzinfo = "UTC",
+        overlap: bool = False,
+        **options: Unpack[TaskOptions],
+    ) -> TaskDecorator:
+        """Register a task that also runs whenever the cron expression matches in `tz`.
+
+        Unless `overlap` is set, a tick is skipped while the last run is unfinished.
+        """
+        return scheduled(self._core, cron_rule(expression, tz), overlap, options)
+
+    def every(
+        self, interval: Duration, /, *, overlap: bool = False, **options: Unpack[TaskOptions]
+    ) -> TaskDecorator:
+        """Register a task that also runs once per interval, first after one interval."""
+        return scheduled(self._core, interval_rule(interval), overlap, options)
+
+    def on_retry(self, hook: RetryHook) -> RetryHook:
+        """Call the hook with a `RetryNotice` for each failed attempt that will be retried."""
+        self._core.retry_hooks.append(check_function("an on_retry hook", hook, "notice"))
+        return hook
+
+    def on_dead(self, hook: DeadHook) -> DeadHook:
+        """Call the hook with the `DeadLetter` of each job whose death this process decides."""
+        self._core.dead_hooks.append(check_function("an on_dead hook", hook, "letter"))
+        return hook
+
+    def middleware(self, wrap: Wrapper) -> Wrapper:
+        """Wrap every attempt in `async def wrap(job, call_next)`. The first added is outermost."""
+        self._core.middleware.append(check_function("middleware", wrap, "job", "call_next"))
+        return wrap
+
+    def resource(self, factory: Callable[[], AbstractAsyncContextManager[T]]) -> Resource[T]:
+        """Open an async context manager before the workers start, and close it after them."""
+        self._check_stopped("resource()")
+        self._core.resources.append(resource := Resource(factory))
+        return resource
+
+    # Starting and stopping
+
+    async def start(self) -> None:
+        """Start on the running loop."""
+        await self._start(default_wait=None)
+
+    async def stop(self, grace: Duration | None = None) -> list[DeadLetter]:
+        """Stop, giving jobs `grace` to finish. A second call can cut that short.
+
+        Returns:
+            In memory, the letters of the jobs that did not finish. A store keeps its jobs.
+        """
+        seconds = self.settings.grace if grace is None else checks.seconds("grace", grace)
+        if (engine := self._core.engine) is None:
+            return []
+        if engine.open:
+            self._core.here("stop()")
+        return await engine.stop(seconds)
+
+    async def join(self) -> None:
+        """Wait until no job is unfinished. Raises `Deadlock` if the rest can never run."""
+        await self._core.here("join()").join()
+
+    @asynccontextmanager
+    async def lifespan(self, app: object = None) -> AsyncIterator[None]:
+        """Run for as long as a server does: `FastAPI(lifespan=scheduler.lifespan)`."""
+        await self._start(default_wait=_WAIT_UNDER_LIFESPAN)
+        try:
+            yield
+        finally:
+            await self.stop()
+
+    async def __aenter__(self) -> Self:
+        await self.start()
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        try:
+            if kind is None and not self._core.backend.durable and self._core.engine:
+                await self._core.engine.join()
+        finally:
+            await self.stop()
+
+    def __enter__(self) -> Self:
+        self._check_stopped("with scheduler")
+        self._background = BackgroundLoop()
+        try:
+            return run_from_thread(self._background.loop, self.__aenter__, "start")
+        except BaseException:
+            self._background.close()
+            raise
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        try:
+            run_from_thread(self._background.loop, lambda: self.__aexit__(kind), "stop")
+        finally:
+            try:
+                if self._core.engine:  # Ctrl-C has cut the wait short.
+                    run_from_thread(self._background.loop, lambda: self.stop(0), "stop")
+            finally:
+                self._background.close()
+
+    def run_sync(self, call: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Make any async call from another thread: `scheduler.run_sync(job.cancel)`."""
+
+        async def run() -> T:
+            return await call(*args, **kwargs)
+
+        return run_from_thread(self._core.started("run_sync()").loop, run, "run")
+
+    def testing(
+        self, start: datetime | None = None, *, patience: Duration = 0.1
+    ) -> AbstractAsyncContextManager[VirtualClock]:
+        """Run in memory, whatever the URL, on a clock that only moves when it is told to.
+
+        Args:
+            start: The clock's first instant. Default: now.
+            patience: The real time that an attempt gets before the clock moves on without it.
+                A plain `def` task gets twenty times as much.
+        """
+        self._check_stopped("testing()")
+        return on_virtual_clock(self._core, start, checks.seconds("patience", patience))
+
+    # Looking and steering
+
+    def job(self, id: str) -> Job[Any]:
+        """A handle for the job with this id. It is not looked up until the handle is used."""
+        job = self._core.backend.handle(check_id(id))
+        assert isinstance(job, Job)
+        return job
+
+    async def status(self, id: str) -> Status | None:
+        """The status of the job with this id, or None if there is none."""
+        backend = self._core.readable("status()")
+        return await backend.status(backend.handle(check_id(id)))
+
+    async def jobs(
+        self,
+        *,
+        state: State | None = None,
+        task: str | Submitter[Any, Any] | None = None,
+        tenant: str | None = None,
+        limit: int = 100,
+        after: str | None = None,
+    ) -> list[Status]:
+        """A page of jobs, oldest first. For the next, pass the last id as `after`."""
+        query = make_query(state=state, task=task, tenant=tenant, limit=limit, after=after)
+        return await self._core.readable("jobs()").jobs(query)
+
+    async def stats(self) -> Stats:
+        """The figures of each lane."""
+        return await self._core.readable("stats()").stats()
+
+    def health(self) -> Health:
+        """Whether the scheduler can do its work. It never waits, and works from any thread."""
+        engine = self._core.engine
+        if engine is None or not engine.open or engine.stopping:
+            return Health(False, False, 0, ("the scheduler is not running",))
+        problems = engine.supervisor.recent_failures()
+        if problem := self._core.backend.problem:
+            problems.append(problem)
+        return Health(not problems, True, engine.supervisor.restarts, tuple(problems))
+
+    async def pause(self, lane: str | None = None) -> None:
+        """Start no more jobs in a lane, or in any. On a store this holds for every process."""
+        await self._set_paused("pause()", lane, True)
+
+    async def resume(self, lane: str | None = None) -> None:
+        """Undo `pause`."""
+        await self._set_paused("resume()", lane, False)
+
+    async def _set_paused(self, action: str, lane: str | None, paused: bool) -> None:
+        self._core.here(action)
+        lanes = list((await self.stats()).lanes)
+        for name in lanes if lane is None else [checks.one_of("lane", lane, lanes)]:
+            await self._core.backend.pause(name, paused)
+
+    async def _start(self, default_wait: float | None) -> None:
+        self._check_stopped("starting")
+        await Engine(self._core, default_wait).started()
+
+    def _check_stopped(self, action: str) -> None:
+        if (engine := self._core.engine) and not engine.loop.is_closed():
+            raise AlreadyRunning(f"{action} needs a stopped scheduler, and this one is running")

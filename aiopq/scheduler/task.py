@@ -1,0 +1,149 @@
+"""Tasks: functions that can be submitted."""
+
+from __future__ import annotations
+
+import functools
+from asyncio import get_running_loop
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, Unpack
+
+from aiopq import checks
+from aiopq.jobs.limits import Limit
+from aiopq.jobs.record import Definition
+from aiopq.jobs.settings import DEFAULT_LANE
+from aiopq.queue.threads import run_from_thread
+from aiopq.scheduler.current import CURRENT
+from aiopq.scheduler.job import Job
+from aiopq.scheduler.options import JOB_CHECKS, PLAIN, JobOptions, check_together
+
+if TYPE_CHECKING:
+    from aiopq.scheduler.core import Core
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Returned = TypeVar("Returned")
+
+
+class Submitter(Generic[P, R]):
+    """A task with options. It can be kept and used again."""
+
+    __slots__ = ("_core", "_definition", "_lane", "_options", "_plain", "_priority", "_tenant")
+
+    def __init__(self, definition: Definition, options: dict[str, Any]) -> None:
+        self._core: Core = definition.owner
+        self._definition = definition
+        self._options = options
+        self._priority: int = options.get("priority") or 0
+        self._tenant: str | None = options.get("tenant")
+        self._lane: str = options.get("lane") or DEFAULT_LANE
+        if self._lane not in self._core.settings.slots:
+            self._lane = checks.one_of("lane", self._lane, self._core.settings.slots)
+        self._plain = PLAIN.issuperset(options)
+        if not self._plain:
+            check_together(options)
+
+    @property
+    def name(self) -> str:
+        """The task's name."""
+        return self._definition.name
+
+    def options(self, **options: Unpack[JobOptions]) -> Submitter[P, R]:
+        """The same task with these options on top of its present ones."""
+        given = checks.keywords("options()", options, JOB_CHECKS)
+        return Submitter(self._definition, self._options | given)
+
+    async def submit(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
+        """Hand a job to the scheduler, and return its handle once it is accepted.
+
+        Raises:
+            QueueFull: No room came free within `wait`.
+            NotRunning: The scheduler has not started, or is stopping.
+            StoreUnavailable: The store did not confirm the job in time.
+        """
+        core, definition = self._core, self._definition
+        job: Job[R] = Job(
+            definition, args, kwargs or None, self._lane, self._priority, self._tenant
+        )
+        if (
+            self._plain
+            and core.express_loop is get_running_loop()
+            and not definition.limits
+            and CURRENT.get() is None
+            and core.telemetry.observer() is None
+            and core.backend.offer(job)
+        ):
+            return job
+        return (await core.here("submit()").intake.submit([job], self._options))[0]
+
+    async def submit_many(self, calls: Iterable[tuple[Any, ...] | list[Any]]) -> list[Job[R]]:
+        """Submit a job for each tuple of positional arguments, in order.
+
+        Bad arguments in one call refuse them all. If room runs out or the store goes away midway,
+        the exception's `accepted` has the jobs that are in.
+        """
+        intake = self._core.here("submit_many()").intake
+        jobs = []
+        for args in calls:
+            if not isinstance(args, tuple | list):
+                raise TypeError(
+                    f"submit_many() takes a tuple of arguments for each job, not a "
+                    f"{type(args).__name__}; for one argument, write [(x,) for x in values]"
+                )
+            jobs.append(self._new_job(tuple(args), None))
+        return await intake.submit(jobs, self._options) if jobs else []
+
+    def submit_sync(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
+        """Like `submit`, but blocks the calling thread, which must not be the loop's."""
+
+        async def submit() -> Job[R]:
+            job = await self.submit(*args, **kwargs)
+            _ = job.id  # Made on first use, and that must happen on the loop.
+            return job
+
+        return run_from_thread(self._core.started("submit_sync()").loop, submit, "submit")
+
+    def submit_many_sync(self, calls: Iterable[tuple[Any, ...] | list[Any]]) -> list[Job[R]]:
+        """Like `submit_many`, but blocks the calling thread, which must not be the loop's."""
+        loop, given = self._core.started("submit_many_sync()").loop, list(calls)
+        return run_from_thread(loop, lambda: self.submit_many(given), "submit_many")
+
+    def _new_job(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Job[R]:
+        return Job(self._definition, args, kwargs, self._lane, self._priority, self._tenant)
+
+
+class Task(Submitter[P, R], Generic[P, R, Returned]):
+    """A registered function. Calling it just runs the function, here and now."""
+
+    def __init__(
+        self, function: Callable[P, Returned], definition: Definition, options: dict[str, Any]
+    ) -> None:
+        functools.update_wrapper(self, function, updated=())
+        super().__init__(definition, options)
+        self._function = function
+
+    def __repr__(self) -> str:
+        return f"<Task {self.name}>"
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Returned:
+        return self._function(*args, **kwargs)
+
+    def limit(self, limit: Limit, key: Callable[..., object] | None = None) -> Self:
+        """Put this task's jobs under a limit.
+
+        Args:
+            limit: The limit. Tasks share it by its name.
+            key: Is called with a job's arguments at submit, and gives the key that the limit
+                counts by. Without it, all jobs count together.
+        """
+        if not isinstance(limit, Limit):
+            raise TypeError(f"limit() takes a Limit, not {limit!r}")
+        if key is not None and not callable(key):
+            raise TypeError(f"key must be a function of the task's arguments, not {key!r}")
+        if (known := self._core.limits.setdefault(limit.name, limit)) != limit:
+            raise ValueError(
+                f"two different limits are named {limit.name!r}: {known} and {limit}; "
+                "share one Limit, or rename one"
+            )
+        self._core.has_limits = True
+        self._definition.limits.append((limit, key))
+        return self

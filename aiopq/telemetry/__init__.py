@@ -1,0 +1,1 @@
+"""Spans and metrics, after OpenTelemetry's messaging conventions."""
