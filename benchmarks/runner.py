@@ -18,6 +18,8 @@ from benchmarks.trial import Figures, Trial
 from tests.rig.redis_servers import RedisServer, redis_server
 
 PATIENCE = 600
+# With bytecode cached, as an installed package has it, an import does not pay for compiling.
+SETTINGS = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
 
 
 class TrialFailed(Exception):
@@ -51,7 +53,9 @@ class Runner(ExitStack):
         # Files, not pipes: the workers that a trial leaves behind would hold a pipe open.
         with self._store(backend) as url, TemporaryFile("w+") as out, TemporaryFile("w+") as err:
             command = [python, *trial.arguments(url)]
-            child = subprocess.Popen(command, cwd=ROOT, stdout=out, stderr=err, process_group=0)
+            child = subprocess.Popen(
+                command, cwd=ROOT, env=SETTINGS, stdout=out, stderr=err, process_group=0
+            )
             try:
                 status = child.wait(PATIENCE)
             except subprocess.TimeoutExpired:

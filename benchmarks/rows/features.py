@@ -33,7 +33,7 @@ class Feature:
         if (peers := self.peers[BACKENDS.index(backend)]) is None:
             return
         usual = (USUAL_SIZE | self.sizes)[backend]
-        for size, repeats in [(usual, 3), (10 * usual, 1)]:
+        for size, repeats in [(usual, 3 if backend == "memory" else 2), (10 * usual, 1)]:
             ours, others = beside(but(self.trial, size=size), *peers.split())
             yield Row(
                 backend,

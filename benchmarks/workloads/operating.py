@@ -19,7 +19,7 @@ from benchmarks.systems import Subject, in_background
 from benchmarks.trial import Figures
 from benchmarks.workloads import check
 from benchmarks.workloads.bodies import noop, tally
-from benchmarks.workloads.throughput import in_batches, numbered
+from benchmarks.workloads.throughput import BATCH, in_batches, numbered
 
 EXTRAS = {"apsw", "jinja2", "opentelemetry.sdk", "pydantic", "redis", "rich", "starlette", "typer"}
 IMPORT = """
@@ -56,10 +56,9 @@ async def worker(subject: Subject, size: int, embedded: bool = False) -> Figures
 
 async def inspection(subject: Subject, size: int, crowd: int) -> Figures:
     """Each query on a full store; then how much slower jobs run while all are asked in turn."""
-    system = await subject.open(noop, room=crowd + 2 * size)
+    system = await subject.open(noop, room=crowd + BATCH + size)
     await in_batches(system, numbered(crowd))
-    late, *_ = await system.submit_many(numbered(size))
-    await in_batches(system, numbered(size))
+    late, *_ = await system.submit_many(numbered(BATCH))
     scheduler = system.scheduler
     filters = [{}, {"state": "queued"}, {"task": "job"}, {"after": late.id}]
     filters += [{"state": "running"}, {"tenant": "nobody"}, {"task": "none"}]  # match no job
@@ -68,9 +67,12 @@ async def inspection(subject: Subject, size: int, crowd: int) -> Figures:
     figures = {"stats": await _slowest([scheduler.stats]), "listing": await _slowest(listings)}
 
     async def seconds_to_drain() -> float:
+        await in_batches(system, numbered(size))
         tally.expect(size)
         began = time.perf_counter()
+        await system.start()
         await tally.wait()
+        await scheduler.pause()
         return tally.ended - began
 
     async def keep_asking() -> None:
@@ -79,8 +81,6 @@ async def inspection(subject: Subject, size: int, crowd: int) -> Figures:
                 await query()
                 await asyncio.sleep(0.02)
 
-    tally.expect(size)
-    await system.start()
     alone = await seconds_to_drain()
     in_background(keep_asking())
     return figures | {"slowdown": (await seconds_to_drain() / alone - 1) * 100}
