@@ -12,7 +12,7 @@ export PATH := $(PATH):$(TOOLS)/bin
 # Named for the interpreter, so that choosing another one rebuilds the environment.
 INSTALLED := $(VENV)/installed-$(shell $(PYTHON) -c 'import sys; print(sys.implementation.cache_tag)')
 
-.PHONY: test lint demo bench
+.PHONY: test lint demo bench docs
 
 test: $(INSTALLED)
 	bash .ci/install-programs "$(TOOLS)" $(PROGRAMS)
@@ -28,6 +28,10 @@ demo: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ARGS)
+
+docs: $(INSTALLED)
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --group docs
+	$(BIN)/mkdocs build --strict
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("aiopq needs Python 3.11 or later: name one with PYTHON=")'

@@ -1,0 +1,61 @@
+site_name: aiopq
+site_description: A fair, fast task scheduler for asyncio.
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+
+nav:
+  - Overview: index.md
+  - tutorial.md
+  - Guides:
+      - fastapi.md
+      - order.md
+      - jobs.md
+      - failure.md
+      - schedules.md
+      - flow.md
+      - telemetry.md
+      - testing.md
+      - migrating.md
+  - Operating:
+      - backends.md
+      - cli.md
+      - dashboard.md
+      - deployment.md
+  - reference.md
+  - Inside:
+      - performance.md
+      - reliability.md
+      - architecture.md
+      - formats.md
+
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+      toc_depth: 3
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            filters: ["!^_"]
+            heading_level: 3
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_signature_annotations: true
+            show_source: false
