@@ -1,0 +1,15 @@
+"""The command line. This module loads without the extra, so that it can ask for it."""
+
+import sys
+
+from aiopq.errors import MissingExtra
+from aiopq.extras import needs_extra
+
+
+def main() -> None:
+    try:
+        with needs_extra("cli"):
+            from aiopq.cli.commands import run
+    except MissingExtra as error:
+        sys.exit(f"aiopq: {error}")
+    sys.exit(run())

@@ -1,0 +1,24 @@
+"""`aiopq dashboard`."""
+
+import asyncio
+from typing import Annotated
+
+from typer import Option
+
+from aiopq.cli.options import Name, OptionalApp, Url
+from aiopq.cli.target import inspector
+from aiopq.extras import needs_extra
+
+
+def dashboard(
+    app: OptionalApp = None,
+    port: Annotated[int, Option(min=0, max=65535, help="With 0, any free port.")] = 8642,
+    read_only: Annotated[bool, Option("--read-only", help="Offer no actions.")] = False,
+    url: Url = None,
+    name: Name = None,
+) -> None:
+    """Serve the dashboard on loopback, behind a token."""
+    with needs_extra("dashboard"):
+        from aiopq.cli.dashboard_server import serve
+
+    asyncio.run(serve(inspector(app, url, name), port, read_only))

@@ -1,0 +1,55 @@
+"""The arguments and options that several commands share."""
+
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+
+def _seconds(text: str | float) -> float:
+    if not isinstance(text, str):  # A default
+        return text
+    import tempora  # Slow to import, and seldom needed
+
+    try:
+        # The library drops a sign, and reads no text as no time.
+        if "-" in text or not text.strip():
+            raise ValueError(text)
+        return tempora.parse_timedelta(text).total_seconds()
+    except (ValueError, OverflowError):
+        raise typer.BadParameter(f"{text!r} is not a duration such as 50ms or '2 min'") from None
+
+
+def duration(about: str) -> Any:
+    return Option(parser=_seconds, metavar="DURATION", help=about)
+
+
+_APP = "The application's scheduler, as `module:attribute`."
+
+App = Annotated[str, Argument(metavar="APP", help=_APP)]
+OptionalApp = Annotated[str | None, Argument(metavar="[APP]", help=_APP)]
+AppAndIds = Annotated[
+    list[str] | None, Argument(metavar="[APP] ID", help=f"{_APP} Then the job, by its id.")
+]
+Url = Annotated[
+    str | None, Option(help="The store. Default: the application's, or else `AIOPQ_URL`.")
+]
+Name = Annotated[str | None, Option(help="The scheduler's name on the store.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+TaskFilter = Annotated[str | None, Option(help="Only those of this task, by its full name.")]
+TenantFilter = Annotated[str | None, Option(help="Only those of this tenant.")]
+Limit = Annotated[int, Option(help="The size of the page.")]
+After = Annotated[str | None, Option(metavar="ID", help="Start after this job.")]
+
+
+def split_app(words: list[str] | None) -> tuple[str | None, list[str]]:
+    """Tell the application from the ids that follow it: only it has a colon."""
+    ids = list(words or ())
+    app = ids.pop(0) if ids and ":" in ids[0] else None
+    return app, list(dict.fromkeys(ids))
+
+
+def only_id(ids: list[str]) -> str:
+    if len(ids) != 1:
+        raise ValueError(f"give the id of one job, not {len(ids)}")
+    return ids[0]

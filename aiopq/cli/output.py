@@ -1,0 +1,102 @@
+"""Prints tables for people and JSON for programs. Every value passes through `cell`."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+
+from pydantic_core import to_json
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from aiopq.cli.text import span, visible
+
+_UNBOUNDED = 1_000_000  # In a pipe a row stays on one line, for grep.
+_LONGEST_IN_A_LIST = 200
+
+console = Console(width=None if sys.stdout.isatty() else _UNBOUNDED)
+errors = Console(stderr=True)
+
+
+def cell(value: object, style: str = "") -> Text:
+    """`Text` is what rich never reads as markup."""
+    match value:
+        case Text():
+            return value
+        case None:
+            return Text("-", "dim")
+        case datetime():
+            return Text(f"{value:%Y-%m-%d %H:%M:%S %Z} ({relative(value)})", style)
+        case int():
+            return Text(f"{value:,}", style)
+        case _:
+            return Text(visible(str(value)), style)
+
+
+def excerpt(text: str) -> Text:
+    """A cell that gives way when a row is too wide."""
+    shown = cell(text[: _LONGEST_IN_A_LIST + 1])
+    shown.truncate(_LONGEST_IN_A_LIST, overflow="ellipsis")
+    shown.no_wrap, shown.overflow = True, "ellipsis"
+    return shown
+
+
+def age(instant: datetime) -> str:
+    return span(abs(datetime.now(UTC) - instant).total_seconds())
+
+
+def relative(instant: datetime) -> str:
+    return f"in {age(instant)}" if instant > datetime.now(UTC) else f"{age(instant)} ago"
+
+
+def whole(header: str) -> Column:
+    """A column that is never cut or folded, so that it can be copied."""
+    return Column(cell(header), no_wrap=True)
+
+
+def figures(header: str) -> Column:
+    return Column(cell(header), justify="right", overflow="fold")
+
+
+def table(columns: Iterable[Column | str], rows: Iterable[Iterable[object]]) -> Table:
+    made = (Column(it, overflow="fold") if isinstance(it, str) else it for it in columns)
+    grid = Table(*made, box=None, pad_edge=False, header_style="bold")
+    for row in rows:
+        grid.add_row(*map(cell, row))
+    return grid
+
+
+def print_line(text: str) -> None:
+    console.print(cell(text), soft_wrap=True)
+
+
+def print_note(text: str) -> None:
+    """An aside, which a pipe does not get."""
+    errors.print(cell(text, "dim"), soft_wrap=True)
+
+
+def print_fields(fields: Mapping[str, object]) -> None:
+    """One record, a field a line. Empty fields are left out."""
+    for name, value in fields.items():
+        if value is not None:
+            label = cell(name.replace("_", " ").capitalize().ljust(14), "bold")
+            console.print(label + cell(value), soft_wrap=True)
+
+
+def print_page(grid: Table, ids: Sequence[str], limit: int) -> None:
+    if ids:
+        console.print(grid)
+    else:
+        print_note("Nothing matches.")
+    if len(ids) == limit:
+        print_note(f"For the next page, add --after {ids[-1]}")
+
+
+def as_json(value: object) -> str:
+    return to_json(
+        value, ensure_ascii=True, bytes_mode="base64", inf_nan_mode="strings", fallback=repr
+    ).decode()
+
+
+def print_json(value: object) -> None:
+    print(as_json(value), flush=True)

@@ -1,0 +1,89 @@
+"""`aiopq submit`."""
+
+import sys
+from collections import defaultdict
+from contextlib import redirect_stdout
+from typing import Annotated, Any
+
+from typer import Argument, BadParameter, Option
+
+from aiopq import HIGH, LOW, NORMAL, Scheduler, StoreError, Task
+from aiopq.checks import suggest
+from aiopq.cli import output, target
+from aiopq.cli.arguments import parse_arguments
+from aiopq.cli.options import App, Json, Name, Url, duration
+
+_WAIT_FOR_ROOM = 5.0
+_PRIORITIES = {"low": LOW, "normal": NORMAL, "high": HIGH}
+
+
+def _priority(text: str) -> int:
+    try:
+        return int(_PRIORITIES.get(text.strip().lower(), text))
+    except ValueError:
+        raise BadParameter(f"{text!r} is not low, normal, high or an integer") from None
+
+
+def submit(
+    app: App,
+    task: Annotated[str, Argument(metavar="TASK", help="Its name, with or without its module.")],
+    args: Annotated[
+        str, Option(metavar="JSON", help="An array of arguments, or an object of them by name.")
+    ] = "[]",
+    wait: Annotated[bool, Option("--wait", help="Print the result in place of the id.")] = False,
+    timeout: Annotated[float | None, duration("How long to wait. The job goes on.")] = None,
+    priority: Annotated[
+        int | None, Option(parser=_priority, metavar="N", help="-100 to 100, low, normal or high.")
+    ] = None,
+    tenant: Annotated[str | None, Option(help="The job's tenant.")] = None,
+    lane: Annotated[str | None, Option(help="The lane to run in.")] = None,
+    delay: Annotated[float | None, duration("How long until it is due.")] = None,
+    key: Annotated[str | None, Option(help="Reuse an unfinished job with this key.")] = None,
+    url: Url = None,
+    name: Name = None,
+    json: Json = False,
+) -> None:
+    """Submit a job, and print its id."""
+    if timeout is not None and not wait:
+        raise ValueError("--timeout bounds the wait for the result, so it needs --wait")
+    scheduler = target.application(app, url, name)
+    if not target.in_memory(scheduler):
+        target.serve_only(scheduler, {})
+    elif not wait:
+        raise StoreError(f"{target.INVISIBLE}, or pass --wait to run the job here")
+    found = _find_task(scheduler, task)
+    call = parse_arguments(found, args)
+    given = {"priority": priority, "tenant": tenant, "lane": lane, "delay": delay, "key": key}
+    chosen: dict[str, Any] = {option: it for option, it in given.items() if it is not None}
+    submitter = found.options(wait=_WAIT_FOR_ROOM, **chosen)
+
+    with redirect_stdout(sys.stderr), scheduler:
+        job = submitter.submit_sync(*call.args, **call.kwargs)
+        answer: dict[str, object] = {"id": job.id}
+        if wait:
+            try:
+                answer["result"] = job.result_sync(timeout)
+            except TimeoutError:
+                raise TimeoutError(f"job {job.id} has not finished within --timeout") from None
+    if wait and not json:
+        output.print_json(answer["result"])
+    else:
+        print(output.as_json(answer) if json else job.id)
+
+
+def _find_task(scheduler: Scheduler, name: str) -> Task[..., Any, Any]:
+    tasks = scheduler.tasks
+    if not tasks:
+        raise ValueError("the scheduler has no tasks; does its module import them?")
+    if name in tasks:
+        return tasks[name]
+    by_last_part = defaultdict(list)
+    for full in tasks:
+        by_last_part[full.rpartition(".")[2]].append(full)
+    matches = by_last_part.get(name)
+    if not matches:
+        known = tasks if "." in name else by_last_part
+        raise ValueError(f"unknown task {name!r}; {suggest(name, known)}")
+    if len(matches) > 1:
+        raise ValueError(f"{name!r} could be {' or '.join(matches)}; give its full name")
+    return tasks[matches[0]]

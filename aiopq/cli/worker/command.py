@@ -1,0 +1,79 @@
+"""The options of `aiopq worker`."""
+
+import asyncio
+import logging
+from contextlib import ExitStack
+from typing import Annotated, Literal
+
+from typer import Exit, Option
+
+from aiopq.cli.options import App, Name, Url, duration
+from aiopq.cli.worker.health import LOOPBACK, PORT_VARIABLE, answering
+from aiopq.cli.worker.logs import log_to_stderr
+from aiopq.cli.worker.messages import Order
+from aiopq.cli.worker.supervisor import Supervisor
+
+logger = logging.getLogger("aiopq.worker")
+
+
+def worker(
+    app: App,
+    workers: Annotated[
+        int | None,
+        Option(min=0, help="Jobs at once per process, in `default` or in each `--lane`."),
+    ] = None,
+    lane: Annotated[
+        list[str] | None,
+        Option(metavar="NAME[=N]", help="Serve only this lane, with N workers. Repeat for more."),
+    ] = None,
+    processes: Annotated[int, Option(min=1, help="How many processes run jobs.")] = 1,
+    reload: Annotated[
+        bool, Option("--reload", help="Restart when a Python file under this directory changes.")
+    ] = False,
+    grace: Annotated[float | None, duration("How long a stop lets running jobs finish.")] = None,
+    health_port: Annotated[
+        int | None,
+        Option(min=0, max=65535, envvar=PORT_VARIABLE, help="Answer `/health` and `/live` here."),
+    ] = None,
+    health_host: Annotated[str, Option(help="The health check's address.")] = LOOPBACK,
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"],
+        Option(case_sensitive=False, metavar="LEVEL", help="debug, info, warning or error."),
+    ] = "info",
+    url: Url = None,
+    name: Name = None,
+) -> None:
+    """Run an application's jobs.
+
+    The first SIGTERM or Ctrl-C stops gracefully, and the second at once.
+    """
+    order = Order(
+        app=app,
+        url=url,
+        name=name,
+        workers=workers,
+        lanes=dict(map(_lane_and_size, lane or ())),
+        processes=processes,
+        grace=grace,
+        log_level=log_level,
+    )
+    log_to_stderr(log_level)
+    supervisor = Supervisor(order, reload)
+    with ExitStack() as stack:
+        if health_port is not None:
+            checks = {
+                "/health": lambda: supervisor.fleet.problems(),
+                "/live": lambda: supervisor.fleet.hangs(),
+            }
+            port = stack.enter_context(answering(health_host, health_port, checks))
+            logger.info("Health check: http://%s:%d/health", health_host, port)
+        raise Exit(asyncio.run(supervisor.run()))
+
+
+def _lane_and_size(text: str) -> tuple[str, int | None]:
+    lane, equals, size = text.rpartition("=")
+    if not equals:
+        return text, None
+    if not size.strip().isdecimal():
+        raise ValueError(f"--lane takes a name, or a name and a size as in express=10: {text!r}")
+    return lane, int(size)

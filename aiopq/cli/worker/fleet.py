@@ -1,0 +1,82 @@
+"""Keeps the child processes running until it is told to stop."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+
+from aiopq.cli.text import span
+from aiopq.cli.worker.child import Child
+from aiopq.cli.worker.messages import Order
+
+logger = logging.getLogger("aiopq.worker")
+
+_FIRST_DELAY = 0.25
+_LONGEST_DELAY = 30.0  # A child that has lived this long starts the backoff afresh.
+
+
+class Fleet:
+    """Children that run one version of the application.
+
+    Attributes:
+        failure: Why the application could not start at all. Another try would not mend that.
+    """
+
+    def __init__(self, order: Order, hurry: asyncio.Event) -> None:
+        self.stop = asyncio.Event()
+        self.failure: str | None = None
+        self._order = order
+        self._hurry = hurry
+        self._children: list[Child] = []
+        self._has_started = False
+
+    async def run(self) -> None:
+        await asyncio.gather(*(self._keep_one_running() for _ in range(self._order.processes)))
+
+    def hangs(self) -> list[str]:
+        """The problems that a restart would mend."""
+        return [f"process {it.pid} does not answer" for it in list(self._children) if it.silent]
+
+    def problems(self) -> list[str]:
+        if self.stop.is_set():
+            return [self.failure or "it is stopping"]
+        serving = [child for child in list(self._children) if child.serves]
+        found = [f"process {it.pid}: {problem}" for it in serving for problem in it.problems]
+        if len(serving) < self._order.processes:
+            found.append(f"{len(serving)} of {self._order.processes} processes are serving")
+        return found + self.hangs()
+
+    async def _keep_one_running(self) -> None:
+        delay = _FIRST_DELAY
+        while not self.stop.is_set():
+            began = time.monotonic()
+            ending = await self._run_child()
+            if self.stop.is_set():
+                return
+            if time.monotonic() - began > _LONGEST_DELAY:
+                delay = _FIRST_DELAY
+            logger.error("Restarting in %s: %s", span(delay), ending)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.stop.wait(), delay)
+            delay = min(2 * delay, _LONGEST_DELAY)
+
+    async def _run_child(self) -> str:
+        child: Child = Child(self._order, on_start=lambda: self._announce(child))
+        self._children.append(child)
+        try:
+            ending = await child.run(self.stop, self._hurry)
+        finally:
+            self._children.remove(child)
+        if child.failure and self.stop.is_set() and self._has_started:
+            logger.error("Process %d did not stop cleanly: %s", child.pid, child.failure)
+        elif child.failure and not self._has_started:
+            self.failure = child.failure
+            self.stop.set()
+        return ending
+
+    def _announce(self, child: Child) -> None:
+        if not self._has_started:
+            for line in child.serves:
+                logger.info("%s", line)
+        self._has_started = True
+        logger.info("Process %d is ready", child.pid)

@@ -1,0 +1,39 @@
+"""What a supervisor and its child say to each other, as lines of JSON on a socket."""
+
+import json
+from dataclasses import asdict, dataclass, field
+
+TIME_TO_EXIT = 3  # The seconds that a child gets once it is to stop at once
+
+
+@dataclass(frozen=True, kw_only=True)
+class Order:
+    """What to serve. It is not passed as arguments, where `ps` would show the URL."""
+
+    app: str
+    url: str | None
+    name: str | None
+    workers: int | None
+    lanes: dict[str, int | None]
+    processes: int
+    grace: float | None
+    log_level: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """A child sends one each second while it runs, or one alone if it cannot start.
+
+    Attributes:
+        serves: The lines that describe its work. Only the first report has them.
+        time_to_stop: The longest that its graceful stop should take.
+    """
+
+    serves: list[str] = field(default_factory=list)
+    time_to_stop: float = 0
+    problems: list[str] = field(default_factory=list)
+    failure: str | None = None
+
+
+def encode(message: Order | Report) -> bytes:
+    return json.dumps(asdict(message)).encode() + b"\n"

@@ -1,0 +1,140 @@
+"""The program that a child process runs.
+
+SIGTERM stops it gracefully, however often it comes: a service manager may signal the child as
+well as its supervisor. The end of the socket stops it at once, so it never outlives the supervisor.
+"""
+
+import asyncio
+import json
+import logging
+import signal
+import socket
+import sys
+import threading
+from contextlib import suppress
+
+import uvloop
+
+from aiopq import Scheduler, checks
+from aiopq.cli import target
+from aiopq.cli.text import SLIPS, counted, public_url
+from aiopq.cli.worker.export import exporting
+from aiopq.cli.worker.logs import log_to_stderr
+from aiopq.cli.worker.messages import TIME_TO_EXIT, Order, Report, encode
+from aiopq.jobs.settings import DEFAULT_LANE
+
+logger = logging.getLogger("aiopq.worker")
+
+_HEARTBEAT = 1.0
+_TIME_TO_CLOSE = 10.0  # For resources and exporters, after the scheduler's own graces
+_NAMED_TASKS = 20
+
+
+class Serving:
+    def __init__(self, link: socket.socket) -> None:
+        self._link = link
+        self._stop = asyncio.Event()
+        self._hurry = asyncio.Event()
+
+    def run(self) -> int:
+        order = Order(**json.loads(self._link.makefile().readline()))
+        with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+            loop = runner.get_loop()
+            threading.Thread(target=self._follow_supervisor, args=[loop], daemon=True).start()
+            try:
+                scheduler = _prepare(order)
+                with exporting() as signals:
+                    runner.run(self._serve(scheduler, _describe(order, scheduler, signals)))
+            except SLIPS as error:
+                self._send(Report(failure=str(error) or repr(error)))
+                return 1
+            except Exception as error:
+                logger.exception("The application failed")
+                self._send(Report(failure=f"the application failed: {error!r}"))
+                return 1
+            finally:
+                # A thread or task that will not end must not keep the process alive.
+                signal.alarm(TIME_TO_EXIT)
+        return 0
+
+    async def _serve(self, scheduler: Scheduler, serves: list[str]) -> None:
+        for number in signal.SIGTERM, signal.SIGINT:
+            asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
+        await scheduler.start()
+        graces = scheduler.settings.grace + scheduler.settings.hook_grace
+        self._send(Report(serves=serves, time_to_stop=graces + _TIME_TO_CLOSE))
+        chores = [asyncio.create_task(it(scheduler)) for it in (self._beat, self._stop_at_once)]
+        try:
+            await self._stop.wait()
+            await scheduler.stop()
+        finally:
+            for chore in chores:
+                chore.cancel()
+
+    async def _beat(self, scheduler: Scheduler) -> None:
+        while True:
+            await asyncio.sleep(_HEARTBEAT)
+            self._send(Report(problems=list(scheduler.health().problems)))
+
+    async def _stop_at_once(self, scheduler: Scheduler) -> None:
+        await self._hurry.wait()
+        self._stop.set()
+        await scheduler.stop(0)
+
+    def _follow_supervisor(self, loop: asyncio.AbstractEventLoop) -> None:
+        """On a thread, so that it also ends a process whose loop is blocked."""
+        with suppress(ConnectionError):
+            self._link.recv(1)
+        signal.alarm(TIME_TO_EXIT)
+        with suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(self._hurry.set)
+
+    def _send(self, report: Report) -> None:
+        with suppress(OSError):  # A supervisor that is gone or suspended holds up no job.
+            self._link.send(encode(report), socket.MSG_DONTWAIT)
+
+
+def _prepare(order: Order) -> Scheduler:
+    scheduler = target.application(order.app, order.url, order.name)
+    log_to_stderr(order.log_level)
+    if order.processes > 1 and target.in_memory(scheduler):
+        raise ValueError(f"--processes needs a store: {target.INVISIBLE}")
+    slots = _slots(order, scheduler.settings.slots)
+    if not any(slots.values()):
+        raise ValueError(f"{order.app} has no workers for this command to run; pass --workers")
+    target.serve_only(scheduler, slots)
+    if order.grace is not None:
+        scheduler.configure(grace=order.grace)
+    return scheduler
+
+
+def _slots(order: Order, own: dict[str, int]) -> dict[str, int]:
+    slots = {} if order.lanes else dict(own)
+    for given, size in (order.lanes or {DEFAULT_LANE: None}).items():
+        lane = checks.one_of("lane", given, own)
+        slots[lane] = next(it for it in (size, order.workers, own[lane]) if it is not None)
+    return slots
+
+
+def _describe(order: Order, scheduler: Scheduler, signals: list[str]) -> list[str]:
+    settings, tasks = scheduler.settings, sorted(scheduler.tasks)
+    lanes = [f"{lane} ({counted(n, 'worker')})" for lane, n in settings.slots.items() if n]
+    processes = counted(order.processes, "process", "processes")
+    if len(tasks) > _NAMED_TASKS:
+        tasks[_NAMED_TASKS:] = [f"and {len(tasks) - _NAMED_TASKS:,} more"]
+    lines = [
+        f"Serving {order.app} on {public_url(settings.url)} as {settings.name!r}",
+        f"Lanes: {', '.join(lanes)}, in {processes} on uvloop",
+        f"Tasks: {', '.join(tasks) or 'none'}",
+    ]
+    if signals:
+        lines.append(f"OpenTelemetry: exporting {' and '.join(signals)}")
+    if target.in_memory(scheduler):
+        lines.append(f"Note: {target.INVISIBLE}")
+    return lines
+
+
+if __name__ == "__main__":
+    link = socket.socket(fileno=int(sys.argv.pop()))
+    link.set_inheritable(False)
+    sys.exit(Serving(link).run())

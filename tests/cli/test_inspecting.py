@@ -1,0 +1,84 @@
+import json
+import re
+
+from tests.cli.terminal import HOSTILE, HOSTILE_SPELT_OUT, on_both_stores
+
+
+@on_both_stores
+def test_stats_show_a_starved_level_behind_a_flood(terminal, shop):
+    shop.submit("add", 1, 1, priority=-10, tenant=HOSTILE)
+    for tenant in 2 * list(range(30)):
+        shop.submit("add", 1, 1, priority=10, tenant=f"flood-{tenant}")
+    text = terminal.output("stats", *shop.store)
+    assert re.search(r"Queued +61 +0\n", text)
+    assert re.search(rf"default +-10 +{re.escape(HOSTILE_SPELT_OUT)} +1 ", text)
+    assert terminal.json("stats", "shop:scheduler")["lanes"]["default"]["queued"] == 61
+
+
+def test_the_variable_names_the_store_only_when_nothing_else_does(terminal, shop):
+    shop.submit("add", 1, 1)
+    terminal.env["AIOPQ_URL"] = shop.scheduler.settings.url
+    assert len(terminal.json("jobs", "list", "--name", shop.scheduler.settings.name)) == 1
+    terminal.env["AIOPQ_URL"] = "sqlite:///other.db"
+    assert len(terminal.json("jobs", "list", "shop:scheduler")) == 1
+    assert "third.db" in terminal.error("stats", "shop:scheduler", "--url", "sqlite:///third.db")
+
+
+def test_watching_follows_the_store_until_ctrl_c(terminal, shop):
+    watch = terminal.start("stats", *shop.store, "--watch", "--interval", "20ms", columns=80)
+    watch.expect("Done a second")
+    shop.submit("add", 1, 1, tenant="latecomer")
+    watch.expect("latecomer")
+    watch.press_ctrl_c()
+    assert watch.finish() == 130
+    assert "Traceback" not in watch.text
+
+
+def test_watching_as_json_gives_a_line_for_each_reading(terminal, shop):
+    watch = terminal.start("stats", *shop.store, "--watch", "--interval", "20ms", "--json")
+    assert json.loads(watch.expect(r".+\n", times=2))["dead_letters"] == 0
+
+
+@on_both_stores
+def test_jobs_are_listed_by_filter_and_by_page(terminal, shop):
+    shop.submit("add", 1, 1)
+    ids = [shop.submit("add", 1, 1, tenant=HOSTILE, delay=60).id for _ in range(3)]
+    listing = "jobs", "list", *shop.store, "--state", "Scheduled", "--limit", 2
+    first = terminal.run(*listing)
+    assert re.findall(r"^[0-9a-f]{32}", first.stdout, re.MULTILINE) == ids[:2]
+    assert HOSTILE_SPELT_OUT in first.stdout
+    [last] = terminal.json(*listing, *first.stderr.split()[-2:])
+    assert (last["id"], last["tenant"]) == (ids[2], HOSTILE)
+
+
+@on_both_stores
+def test_a_job_is_shown_and_cancelled(terminal, shop):
+    terminal.start("worker", "shop:scheduler").expect("is ready")
+    done, held = shop.submit("add", 2, 3), shop.submit("hold")
+    done.result_sync(30)
+    shown = terminal.output("jobs", "show", "shop:scheduler", done.id)
+    assert re.search(r"State +done\n.*Result +5\n", shown, re.DOTALL)
+
+    assert "no job 'typo'" in terminal.error("jobs", "cancel", *shop.store, held.id, "typo")
+    assert shop.state(held) != "cancelled"
+    report = terminal.output("jobs", "cancel", *shop.store, held.id, done.id)
+    assert report == f"Cancelled {held.id}.\n{done.id} was already done.\n"
+    assert terminal.json("jobs", "show", *shop.store, held.id)["state"] == "cancelled"
+
+
+@on_both_stores
+def test_lanes_are_paused_and_resumed(terminal, shop):
+    def paused():
+        return {name for name, lane in shop.stats().lanes.items() if lane.paused}
+
+    terminal.output("pause", *shop.store)
+    assert paused() == {"default", "express"}
+    terminal.output("resume", *shop.store, "--lane", "express")
+    assert paused() == {"default"}
+
+
+def test_schedules_are_listed(terminal, shop):
+    assert "30 2 * * * Europe/Berlin" in terminal.output("schedules", "list", *shop.store)
+    assert [it["task"] for it in terminal.json("schedules", "list", *shop.store)] == [
+        "shop.nightly"
+    ]
