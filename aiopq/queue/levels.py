@@ -102,7 +102,11 @@ class LevelOrder(Generic[T]):
         return self._pops + self._period == self._next_reserved and self._pops > 0
 
     def push(self, item: T, priority: float, tenant: Hashable) -> None:
-        level = self._levels.get(priority) or self._add_level(priority)
+        try:
+            level = self._levels.get(priority) or self._add_level(priority)
+        except TypeError:  # It may not even be hashable.
+            checks.real("priority", priority)
+            raise
         line = level.line
         if not line:
             self._begin_wait(level, tenant)
@@ -147,8 +151,9 @@ class LevelOrder(Generic[T]):
         self.size -= 1
 
     def move(self, item: T, priority: float, tenant: Hashable, to: float) -> None:
-        self.remove(item, priority, tenant)
-        self.insert(item, to, tenant)
+        if to != priority:  # Leaving and coming back would cost its tenant and level their turn.
+            self.remove(item, priority, tenant)
+            self.insert(item, to, tenant)
 
     def groups(self) -> Iterator[tuple[T, int]]:
         return ((next(iter(line)), len(line)) for line in self._lines())

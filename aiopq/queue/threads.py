@@ -1,41 +1,60 @@
 """Lets other threads use an object that belongs to an event loop."""
 
 import asyncio
-import concurrent.futures
 import threading
 import time
+from asyncio import _get_running_loop
 from collections.abc import Callable, Coroutine
+from concurrent.futures import CancelledError
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from aiopq.errors import QueueEmpty, QueueFull, WrongContext
 
 T = TypeVar("T")
 
+# A loop tells nobody that it has closed, and never answers the calls that it still held.
+_LOOP_CHECK_INTERVAL = 0.25
+_TIME_TO_CLOSE = 0.02
 
-def running_loop() -> asyncio.AbstractEventLoop | None:
-    try:
-        return asyncio.get_running_loop()
-    except RuntimeError:
-        return None
+running_loop: Callable[[], asyncio.AbstractEventLoop | None] = _get_running_loop
 
 
 def run_from_thread(
     loop: asyncio.AbstractEventLoop, call: Callable[[], Coroutine[Any, Any, T]], name: str
 ) -> T:
-    """Block this thread while the loop runs the call, in a copy of this thread's context."""
-    if running_loop() is loop:
+    """Block this thread while the loop runs the call, in a copy of this thread's context.
+
+    Raises `concurrent.futures.CancelledError` if the loop ends first.
+    """
+    _refuse_to_block(loop, name)
+    coroutine = call()
+    try:
+        future = asyncio.run_coroutine_threadsafe(coroutine, loop)
+    except RuntimeError:  # It has just closed.
+        coroutine.close()
+        raise CancelledError from None
+    try:
+        while not future.done() and not loop.is_closed():
+            with suppress(TimeoutError):
+                future.exception(_LOOP_CHECK_INTERVAL)
+    finally:
+        if not loop.is_closed():
+            future.cancel()  # Ctrl-C must not leave the call running.
+    if not future.done():
+        raise CancelledError
+    return future.result()
+
+
+def _refuse_to_block(loop: asyncio.AbstractEventLoop | None, name: str) -> None:
+    if loop and running_loop() is loop:
         raise WrongContext(
             f"{name}_sync() would block the loop that has to serve it; use `await {name}()` here"
         )
-    future = asyncio.run_coroutine_threadsafe(call(), loop)
-    try:
-        return future.result()
-    finally:
-        future.cancel()  # Ctrl-C must not leave the call running.
 
 
 class Owner:
-    """Knows which loop a queue belongs to: the first to use it, until that loop is closed.
+    """Knows which loop a queue belongs to: the first to use it, for as long as that one runs.
 
     While there is none, threads use the queue directly, under a lock.
     """
@@ -45,41 +64,66 @@ class Owner:
         self._changed = threading.Condition()
 
     def claim(self) -> None:
-        """Take the queue for the running loop, if there is one, or let waiting threads look."""
-        loop = running_loop()
+        """Take the queue for the running loop, and send the threads that wait for it there."""
+        loop = asyncio.get_running_loop()
         with self._changed:
-            if loop and self.loop and self.loop is not loop and self.loop.is_running():
+            if self.loop and self.loop is not loop and self.loop.is_running():
                 raise WrongContext(
                     "this queue belongs to another event loop; "
                     "from another thread, use put_sync() and get_sync()"
                 )
-            self.loop = loop or self.loop
+            self.loop = loop
             self._changed.notify_all()
 
-    def call(
+    def run(self, action: Callable[..., T], *args: Any) -> T:
+        """Do something that never waits, from whichever thread."""
+        if loop := running_loop():
+            if loop is not self.loop:
+                self.claim()
+            return action(*args)
+
+        async def on_loop(_: float | None) -> T:
+            return action(*args)
+
+        return self.block("run", on_loop, lambda: action(*args), None, again_on=())
+
+    def block(
         self,
         name: str,
-        waiting: Callable[[float | None], Coroutine[Any, Any, T]],
-        nowait: Callable[[], T],
+        on_loop: Callable[[float | None], Coroutine[Any, Any, T]],
+        directly: Callable[[], T],
         timeout: float | None,
+        again_on: tuple[type[Exception], ...] = (QueueFull, QueueEmpty),
     ) -> T:
+        """Block this thread until one form of the call is done. `on_loop` gets the time left."""
         deadline = None if timeout is None else time.monotonic() + timeout
 
         def time_left() -> float | None:
-            return None if deadline is None else max(deadline - time.monotonic(), 0)
+            if deadline is None:
+                return None
+            return min(max(deadline - time.monotonic(), 0), threading.TIMEOUT_MAX)
 
         while True:
             with self._changed:
-                if self.loop is None or self.loop.is_closed():
-                    self.loop = None
+                if (loop := self._serving_loop()) is None:
+                    _refuse_to_block(running_loop(), name)
                     try:
-                        return nowait()
-                    except (QueueFull, QueueEmpty):
+                        result = directly()
+                    except again_on:
                         if not self._changed.wait(time_left()):
                             raise TimeoutError(f"{name}_sync() timed out") from None
                         continue
-                loop = self.loop
+                    self._changed.notify_all()
+                    return result
             try:
-                return run_from_thread(loop, lambda: waiting(time_left()), name)
-            except concurrent.futures.CancelledError:
-                continue  # The loop is shutting down; the queue outlives it.
+                return run_from_thread(loop, lambda: on_loop(time_left()), name)
+            except CancelledError:
+                time.sleep(_TIME_TO_CLOSE)  # The loop is shutting down; the queue outlives it.
+
+    def _serving_loop(self) -> asyncio.AbstractEventLoop | None:
+        if self.loop and not self.loop.is_running():
+            # Let go, then look again: a loop that starts after that must claim, under the lock.
+            loop, self.loop = self.loop, None
+            if loop.is_running():
+                self.loop = loop
+        return self.loop

@@ -12,6 +12,11 @@ from aiopq.queue.order import Order
 from aiopq.queue.policies import Policy, new_order
 
 
+def _is_awaited(future: asyncio.Future[None]) -> bool:
+    """A queue can outlive a loop that closed without cancelling its tasks."""
+    return not future.done() and not future.get_loop().is_closed()
+
+
 class Waiters(OrderedDict[asyncio.Future[None], None]):
     """Tasks that wait for a change, first come first woken. Each must check again on waking."""
 
@@ -31,7 +36,7 @@ class Waiters(OrderedDict[asyncio.Future[None], None]):
     def wake_one(self) -> None:
         while self:
             future, _ = self.popitem(last=False)
-            if not future.done():
+            if _is_awaited(future):
                 return future.set_result(None)
         return None
 
@@ -65,11 +70,12 @@ class Room:
 
     async def acquire(self, priority: float, tenant: Hashable) -> None:
         """Take a place, waiting for one if need be."""
-        if self.free > 0:
+        if self.free > 0 or self._closed:
             self.free -= 1
-        elif not self._closed:
+        else:
             await self._wait(priority, tenant)
         if self._closed:
+            self.free += 1
             raise self._closed()
 
     def release(self) -> None:
@@ -82,8 +88,8 @@ class Room:
         while self.tickets and self.tickets.size and (self.free > 0 or self._closed):
             ticket = self.tickets.pop()
             ticket.waiting = False
-            if not ticket.future.done():
-                self.free -= not self._closed
+            if _is_awaited(ticket.future):
+                self.free -= 1
                 ticket.future.set_result(None)
         if self.tickets and not self.tickets.size:
             self.tickets = None
@@ -104,6 +110,6 @@ class Room:
             if ticket.waiting:
                 tickets.remove(ticket, priority, tenant)
                 self.call_waiters()
-            elif not ticket.future.cancelled():
+            elif ticket.future.done() and not ticket.future.cancelled():
                 self.release()
             raise
