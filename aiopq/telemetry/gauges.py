@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 
@@ -29,8 +30,8 @@ _ONE_COLLECTION = 0.1
 class _Source:
     """One running scheduler's figures, for whichever thread collects them."""
 
-    def __init__(self, name: str, backend: Backend) -> None:
-        self.name = name
+    def __init__(self, settings: Settings, backend: Backend) -> None:
+        self.settings = settings
         self._backend = backend
         self._loop = asyncio.get_running_loop()
         self._latest = Stats({})
@@ -40,35 +41,44 @@ class _Source:
         if running_loop() is self._loop:
             return self._backend.snapshot()
         if time.monotonic() > self._asked + _ONE_COLLECTION and self._loop.is_running():
-            with suppress(Error, TimeoutError):  # The last figures are better than none.
-                asked = asyncio.run_coroutine_threadsafe(self._backend.stats(), self._loop)
+            asked = asyncio.run_coroutine_threadsafe(self._backend.stats(), self._loop)
+            with suppress(Error, TimeoutError, CancelledError):  # The last figures beat none.
                 self._latest = asked.result(_PATIENCE)
             self._asked = time.monotonic()
         return self._latest
 
 
+_sources: list[_Source] = []
+
+
 @contextmanager
 def gauges_of(settings: Settings, backend: Backend) -> Iterator[None]:
-    sources, source = _sources_of(settings.meter_provider), _Source(settings.name, backend)
-    sources.append(source)
+    _register_gauges(settings.meter_provider)
+    _sources.append(source := _Source(settings, backend))
     try:
         yield
     finally:
-        sources.remove(source)
+        _sources.remove(source)
 
 
 @cache
-def _sources_of(provider: MeterProvider | None) -> list[_Source]:
-    sources: list[_Source] = []
+def _register_gauges(provider: MeterProvider | None) -> None:
     meter = metrics.get_meter("aiopq", meter_provider=provider)  # The global one binds late.
     for figure, (unit, about) in _GAUGES.items():
-        callbacks = [partial(_observe, sources, figure)]
+        callbacks = [partial(_observe, provider, figure)]
         meter.create_observable_gauge(f"aiopq.queue.{figure}", callbacks, unit, about)
-    return sources
 
 
-def _observe(sources: list[_Source], figure: str, _: CallbackOptions) -> Iterator[Observation]:
-    for source in list(sources):
+def _observe(
+    provider: MeterProvider | None, figure: str, _: CallbackOptions
+) -> Iterator[Observation]:
+    default = metrics.get_meter_provider()  # A scheduler may also have named this one.
+    for source in list(_sources):
+        if (source.settings.meter_provider or default) is not (provider or default):
+            continue
         for lane, stats in source.read().lanes.items():
-            attributes = {"messaging.aiopq.scheduler": source.name, "messaging.aiopq.lane": lane}
-            yield Observation(getattr(stats, figure), attributes)
+            labels = {
+                "messaging.aiopq.scheduler": source.settings.name,
+                "messaging.aiopq.lane": lane,
+            }
+            yield Observation(getattr(stats, figure), labels)

@@ -23,7 +23,7 @@ class Instruments:
 
         self._scheduler = scheduler
         self._sent = count("messaging.client.sent.messages", "{message}", "Jobs submitted")
-        self._consumed = count("messaging.client.consumed.messages", "{message}", "Attempts begun")
+        self._consumed = count("messaging.client.consumed.messages", "{message}", "Attempts made")
         self._rejections = count("aiopq.rejections", "{job}", "Submits that found no room")
         self._retries = count("aiopq.retries", "{job}", "Failed attempts that are retried")
         self._poison = count("aiopq.poison", "{job}", "Jobs that died of their own failures")

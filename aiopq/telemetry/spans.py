@@ -45,6 +45,7 @@ class Spans:
         span = self._tracer.start_span(
             f"dispatch {job.definition.name}",
             parent,
+            SpanKind.CLIENT,
             links=() if parent else links,
             start_time=now - int(waited * 1e9),
             attributes={
@@ -92,6 +93,7 @@ class Spans:
         span = self._tracer.start_span(
             f"{name} {job.definition.name}",
             parent,
+            SpanKind.CLIENT,
             attributes=attributes,
             links=() if parent else links,
         )
