@@ -135,6 +135,7 @@ class _Clock(Clock):
 async def on_virtual_clock(
     core: Core, start: datetime | None, patience: float
 ) -> AsyncIterator[VirtualClock]:
+    core.check_stopped("testing()")
     epoch = int(time.time()) if start is None else checks.instant("start", start).timestamp()
     clock = _Clock(core, epoch, patience)
     real = core.backend, core.clock, core.telemetry

@@ -39,8 +39,7 @@ class Attempts:
         if more.interrupted:
             raise asyncio.CancelledError
         if more.deadline is not None and more.is_expired(job.started):
-            late = job.started - more.deadline
-            more.unusable = "expired", TimeoutError(f"its turn came {late:.3g} s after it expired")
+            more.unusable = "expired", _too_late(job.started - more.deadline, more.error)
         if more.unusable:
             raise more.unusable[1]
         if more.carried:
@@ -102,6 +101,11 @@ class Attempts:
             for wrap in reversed(self._core.middleware):
                 call = partial(wrap, view, lambda _job=None, inner=call: inner())
         return call()
+
+
+def _too_late(seconds: float, last_error: str | None) -> TimeoutError:
+    history = f"; its last attempt had failed with {last_error}" if last_error else ""
+    return TimeoutError(f"its turn came {seconds:.3g} s after it expired{history}")
 
 
 def _too_slow(timeout: float) -> TimeoutError:

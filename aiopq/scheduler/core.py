@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from aiopq.backends.choose import choose_backend
 from aiopq.backends.port import Backend, Host
-from aiopq.errors import NotRunning, WrongContext
+from aiopq.errors import AlreadyRunning, NotRunning, WrongContext
 from aiopq.jobs.decide import Verdict
 from aiopq.jobs.limits import DEBOUNCE, SUSPECTS, Limit
 from aiopq.jobs.record import Definition, Record
@@ -60,6 +60,10 @@ class Core:
         self.settings = settings
         self.clock = clock
         self.telemetry = Telemetry(settings, clock)
+
+    def check_stopped(self, action: str) -> None:
+        if self.engine and not self.engine.loop.is_closed():
+            raise AlreadyRunning(f"{action} needs a stopped scheduler, and this one is running")
 
     def started(self, action: str) -> Engine:
         """The engine, for a call that only works while it runs."""

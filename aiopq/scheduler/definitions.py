@@ -10,7 +10,7 @@ from aiopq import checks
 from aiopq.jobs.record import Definition
 from aiopq.scheduler.core import Core
 from aiopq.scheduler.offload import in_process, in_thread, is_async
-from aiopq.scheduler.options import TASK_CHECKS
+from aiopq.scheduler.options import TASK_CHECKS, check_for_schedule
 from aiopq.scheduler.task import Task
 from aiopq.scheduler.timetable import Plan
 from aiopq.timers.rules import Rule
@@ -36,6 +36,7 @@ def task_decorator(core: Core, options: Mapping[str, Any]) -> Any:
 
 def scheduled(core: Core, rule: Rule, overlap: bool, options: Mapping[str, Any]) -> TaskDecorator:
     register = task_decorator(core, options)
+    check_for_schedule(options)
 
     def decorate(function: Any) -> Any:
         task = register(check_function("a scheduled task", function))

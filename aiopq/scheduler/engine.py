@@ -103,14 +103,25 @@ class Engine:
     async def join(self) -> None:
         if self.current_job():
             raise Deadlock("join() was called inside a job, so it would wait for itself")
-        while self.open:
-            self._core.changed.clear()
-            outlook = await self._core.backend.outlook()
-            if outlook == "idle":
-                return
-            if outlook == "stalled":
-                raise Deadlock(f"the remaining jobs can never run: {await self._obstacles()}")
-            await self._core.changed.wait()
+        changed = self._core.changed
+        try:
+            while self.open:
+                changed.clear()
+                outlook = await self._core.backend.outlook()
+                if outlook == "idle":
+                    return
+                if outlook == "stalled":
+                    raise Deadlock(f"the remaining jobs can never run: {await self._obstacles()}")
+                await changed.wait()
+        finally:
+            changed.set()  # It may have cleared a signal that another waiter had yet to see.
+
+    async def finish_work(self) -> None:
+        """Join, and again for the jobs that hooks submit, unless a hook outlasts its grace."""
+        idle = self.reporter.idle
+        await self.join()
+        while not idle.is_set() and await _wait(idle, self._core.settings.hook_grace):
+            await self.join()
 
     async def _finished(self) -> None:
         with anyio.CancelScope(shield=True):
@@ -207,8 +218,9 @@ class Engine:
         )
 
 
-async def _wait(event: asyncio.Event, seconds: float) -> None:
-    """In real time, whatever the scheduler's clock."""
+async def _wait(event: asyncio.Event, seconds: float) -> bool:
+    """Say whether the event came within that much real time, whatever the scheduler's clock."""
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
-            await event.wait()
+            return await event.wait()
+    return False

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from aiopq import checks
 from aiopq.backends.port import Admission
-from aiopq.errors import QueueFull, StoreUnavailable
+from aiopq.errors import NotRunning, QueueFull, StoreUnavailable
 from aiopq.jobs.limits import DEBOUNCE, GateName
 from aiopq.jobs.record import Record
 from aiopq.scheduler.options import PLAIN
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 J = TypeVar("J", bound=Record)
 
 _UNSET = object()
+_UNBOUNDED = Admission(bounded=False)
 
 
 class Intake:
@@ -33,6 +34,7 @@ class Intake:
         """Submit jobs of one task. Where a key is taken, its holder stands in for the job."""
         core, parent = self._core, self._engine.current_job()
         self._engine.check_accepting()
+        checks.one_of("lane", jobs[0].lane, core.settings.slots)  # configure() can drop one.
         carried = self._carried() if core.settings.carry else None
         for job in jobs:
             if parent:
@@ -44,7 +46,7 @@ class Intake:
         accepted: list[Any] = []
         try:
             with observer.sending(jobs) if observer else nullcontext():
-                await core.backend.admit(jobs, self._admission(jobs[0], options, parent), accepted)
+                await self._admit(jobs, self._admission(jobs[0], options, parent), accepted)
         except (QueueFull, StoreUnavailable) as error:
             error.accepted = accepted
             if isinstance(error, QueueFull):
@@ -85,10 +87,19 @@ class Intake:
             if isinstance(other, Record) and other.definition.owner is not self._core:
                 raise ValueError(f"after= names {other!r}, which belongs to another scheduler")
 
+    async def _admit(self, jobs: list[J], admission: Admission, accepted: list[Record]) -> None:
+        try:
+            await self._core.backend.admit(jobs, admission, accepted)
+        except NotRunning:
+            if not (admission.bounded and self._engine.current_job()):
+                raise
+            # A stop ends every wait for room, but it still takes children.
+            await self._core.backend.admit(jobs[len(accepted) :], _UNBOUNDED, accepted)
+
     def _admission(self, job: Record, options: dict[str, Any], parent: Record | None) -> Admission:
         # A child that waited for room could be waiting for the slot of its own parent.
         if job.more.detached or (parent and "wait" not in options):
-            return Admission(bounded=False)
+            return _UNBOUNDED
         return Admission(bounded=True, wait=options.get("wait", self._default_wait))
 
     def _carried(self) -> dict[str, Any]:

@@ -52,8 +52,14 @@ class Job(Record, Generic[R_co]):
         seconds = checks.seconds("timeout", timeout)
         if self.state in FINAL:
             return await self
-        async with self._core.clock.timeout(seconds):
-            return await self
+        try:
+            async with self._core.clock.timeout(seconds):
+                return await self
+        except TimeoutError:
+            raise TimeoutError(
+                f"job {self.id} has not finished within {seconds:g} s; it goes on unless you "
+                "cancel() it"
+            ) from None
 
     def result_sync(self, timeout: Duration | None = None) -> R_co:
         """Like `result`, but blocks the calling thread, which must not be the loop's."""

@@ -1,16 +1,24 @@
 """Runs plain functions off the loop, through anyio."""
 
+import asyncio
 import inspect
 import math
 import os
 import pkgutil
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 import anyio
 import anyio.to_thread
 from anyio.lowlevel import RunVar
+
+from aiopq.jobs.record import Record
+from aiopq.scheduler.current import CURRENT
+
+# The jobs whose attempt is in a thread just now, where nothing can stop it.
+IN_THREADS: set[Record] = set()
 
 _threads: RunVar[anyio.CapacityLimiter] = RunVar("aiopq.threads")
 _processes: RunVar[anyio.CapacityLimiter] = RunVar("aiopq.processes")
@@ -24,9 +32,16 @@ def in_thread(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
     async def call(*args: Any, **kwargs: Any) -> Any:
         # The slots bound the threads. anyio's default limiter is that of FastAPI's endpoints.
         limiter = _limiter(_threads, math.inf)
-        value = await anyio.to_thread.run_sync(partial(function, *args, **kwargs), limiter=limiter)
+        work, job = partial(function, *args, **kwargs), CURRENT.get()
+        with _noted_in_thread(job) if job else nullcontext():
+            value = await anyio.to_thread.run_sync(work, limiter=limiter)
+        if not inspect.iscoroutine(value):
+            return value
         # A plain decorator around an async function hides what it is.
-        return await value if inspect.iscoroutine(value) else value
+        if job and job.more.interrupted:
+            value.close()
+            raise asyncio.CancelledError
+        return await value
 
     return call
 
@@ -48,6 +63,16 @@ def in_process(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
         )
 
     return call
+
+
+@contextmanager
+def _noted_in_thread(job: Record) -> Iterator[None]:
+    _ = job.id  # Made on first use, and that must happen on the loop.
+    IN_THREADS.add(job)
+    try:
+        yield
+    finally:
+        IN_THREADS.discard(job)
 
 
 def _call_by_path(path: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -1,6 +1,6 @@
 """The options of tasks and of single submits."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, Literal, TypedDict
 
@@ -104,3 +104,11 @@ def check_together(options: dict[str, Any]) -> None:
         for other in "delay", "at", "after":
             if given(other) is not None:
                 raise ValueError(f"debounce= says when the job is due, so leave out {other}=")
+
+
+def check_for_schedule(options: Mapping[str, Any]) -> None:
+    for option in "delay", "at", "key", "debounce", "after":
+        if options.get(option) is not None:
+            raise ValueError(f"a schedule says when its job runs, so leave out {option}=")
+    if isinstance(options.get("expires"), datetime):
+        raise ValueError("the jobs of a schedule need expires= as a duration, not an instant")

@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any
 from aiopq.jobs.decide import Verdict
 from aiopq.jobs.record import Record
 from aiopq.jobs.states import RUNNING, Reason
+from aiopq.queue.threads import running_loop
 from aiopq.scheduler.attempt import Attempts
 from aiopq.scheduler.current import CURRENT
+from aiopq.scheduler.offload import IN_THREADS
 
 if TYPE_CHECKING:
     from aiopq.scheduler.core import Core
@@ -59,12 +61,11 @@ class Pool:
         return job in self.tasks or job is self._starting
 
     def interrupt(self, job: Record, reason: Reason) -> None:
-        """Cancel the job's attempt. A thread cannot be stopped, and is only marked."""
+        """Cancel the job's attempt. One that is in a thread just now is only marked."""
         extras = job.extend()
         extras.interrupted = extras.interrupted or reason
-        if not job.definition.in_thread:
-            # A turn later the task has begun, so that its `finally` is sure to run.
-            self._engine.loop.call_soon(self._cancel, job)
+        # A turn later the task has begun, so that its `finally` is sure to run.
+        self._engine.loop.call_soon(self._cancel, job)
 
     def abandon(self, job: Record, verdict: Verdict) -> None:
         """Give up on an attempt that will not end."""
@@ -97,7 +98,7 @@ class Pool:
             self.pumping = False
         if more:
             self.wake()
-        elif not self.tasks:
+        elif not any(job.state == RUNNING for job in self.tasks):  # An attempt can outlive its job.
             self._core.changed.set()
 
     def _start_jobs(self) -> bool:
@@ -137,9 +138,9 @@ class Pool:
                 value = await definition.call(*job.args, **job.kwargs)
             else:
                 value = await definition.call(*job.args)
-        except GeneratorExit:  # The loop is gone.
-            raise
         except BaseException as error:
+            if running_loop() is not self._engine.loop:
+                raise  # The loop is gone, and the garbage collector closes the coroutine.
             self._vacate(job)
             self._attempts.failed(job, error)
         else:
@@ -157,5 +158,5 @@ class Pool:
                 self.wake()
 
     def _cancel(self, job: Record) -> None:
-        if job.more.interrupted and (task := self.tasks.get(job)):
+        if job.more.interrupted and job not in IN_THREADS and (task := self.tasks.get(job)):
             task.cancel()

@@ -104,7 +104,7 @@ class Reporter:
         try:
             with observer.hook(calls.name, span) if observer else nullcontext():
                 await calls.call(news)  # type: ignore[misc]
-        except (KeyboardInterrupt, GeneratorExit):
+        except KeyboardInterrupt:
             raise
         except BaseException as error:
             if self._engine.open or not isinstance(error, asyncio.CancelledError):

@@ -12,7 +12,6 @@ from typing import Any, ParamSpec, Self, TypeVar, Unpack, overload
 from aiopq import checks
 from aiopq.backends.choose import check_url
 from aiopq.checks import Duration
-from aiopq.errors import AlreadyRunning
 from aiopq.jobs.settings import CHECKS, SchedulerOptions, Settings
 from aiopq.jobs.states import State
 from aiopq.jobs.views import DeadLetter, Health, RetryNotice, Stats, Status
@@ -77,7 +76,7 @@ class Scheduler:
 
     def configure(self, url: str | None = None, **options: Unpack[SchedulerOptions]) -> None:
         """Change the URL or options of a scheduler that is not running."""
-        self._check_stopped("configure()")
+        self._core.check_stopped("configure()")
         changes = checks.keywords("configure()", options, CHECKS)
         settings = replace(self.settings, url=check_url("url", url or self.settings.url), **changes)
         for task in self.tasks.values():
@@ -139,7 +138,7 @@ class Scheduler:
 
     def resource(self, factory: Callable[[], AbstractAsyncContextManager[T]]) -> Resource[T]:
         """Open an async context manager before the workers start, and close it after them."""
-        self._check_stopped("resource()")
+        self._core.check_stopped("resource()")
         self._core.resources.append(resource := Resource(factory))
         return resource
 
@@ -182,12 +181,12 @@ class Scheduler:
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         try:
             if kind is None and not self._core.backend.durable and self._core.engine:
-                await self._core.engine.join()
+                await self._core.engine.finish_work()
         finally:
             await self.stop()
 
     def __enter__(self) -> Self:
-        self._check_stopped("with scheduler")
+        self._core.check_stopped("with scheduler")
         self._background = BackgroundLoop()
         try:
             return run_from_thread(self._background.loop, self.__aenter__, "start")
@@ -223,7 +222,6 @@ class Scheduler:
             patience: The real time that an attempt gets before the clock moves on without it.
                 A plain `def` task gets twenty times as much.
         """
-        self._check_stopped("testing()")
         return on_virtual_clock(self._core, start, checks.seconds("patience", patience))
 
     # Looking and steering
@@ -281,9 +279,5 @@ class Scheduler:
             await self._core.backend.pause(name, paused)
 
     async def _start(self, default_wait: float | None) -> None:
-        self._check_stopped("starting")
+        self._core.check_stopped("starting")
         await Engine(self._core, default_wait).started()
-
-    def _check_stopped(self, action: str) -> None:
-        if (engine := self._core.engine) and not engine.loop.is_closed():
-            raise AlreadyRunning(f"{action} needs a stopped scheduler, and this one is running")

@@ -8,6 +8,7 @@ from aiopq import checks
 from aiopq.checks import Duration
 from aiopq.jobs.views import ScheduleStatus
 from aiopq.scheduler.core import Core
+from aiopq.scheduler.options import check_for_schedule
 from aiopq.scheduler.task import Submitter
 from aiopq.scheduler.timetable import Plan
 from aiopq.timers.rules import cron_rule, interval_rule
@@ -46,6 +47,7 @@ class Schedules:
         self._check_name(name)
         if not isinstance(task, Submitter) or task._core is not self._core:
             raise TypeError(f"a schedule needs a task of this scheduler, not {task!r}")
+        check_for_schedule(task._options)
         if isinstance(args, str | bytes | Mapping):
             raise TypeError("args must be a tuple of arguments; for one, write args=(value,)")
         if cron is not None and every is None:

@@ -42,6 +42,10 @@ class Submitter(Generic[P, R]):
         if not self._plain:
             check_together(options)
 
+    def __repr__(self) -> str:
+        options = "".join(f" {name}={value!r}" for name, value in self._options.items())
+        return f"<Submitter {self.name}{options}>"
+
     @property
     def name(self) -> str:
         """The task's name."""
@@ -96,16 +100,18 @@ class Submitter(Generic[P, R]):
         """Like `submit`, but blocks the calling thread, which must not be the loop's."""
 
         async def submit() -> Job[R]:
-            job = await self.submit(*args, **kwargs)
-            _ = job.id  # Made on first use, and that must happen on the loop.
-            return job
+            return _with_id(await self.submit(*args, **kwargs))
 
         return run_from_thread(self._core.started("submit_sync()").loop, submit, "submit")
 
     def submit_many_sync(self, calls: Iterable[tuple[Any, ...] | list[Any]]) -> list[Job[R]]:
         """Like `submit_many`, but blocks the calling thread, which must not be the loop's."""
         loop, given = self._core.started("submit_many_sync()").loop, list(calls)
-        return run_from_thread(loop, lambda: self.submit_many(given), "submit_many")
+
+        async def submit_many() -> list[Job[R]]:
+            return list(map(_with_id, await self.submit_many(given)))
+
+        return run_from_thread(loop, submit_many, "submit_many")
 
     def _new_job(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Job[R]:
         return Job(self._definition, args, kwargs, self._lane, self._priority, self._tenant)
@@ -147,3 +153,8 @@ class Task(Submitter[P, R], Generic[P, R, Returned]):
         self._core.has_limits = True
         self._definition.limits.append((limit, key))
         return self
+
+
+def _with_id(job: Job[R]) -> Job[R]:
+    _ = job.id  # Made on first use, and that must happen on the loop.
+    return job

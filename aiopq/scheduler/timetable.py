@@ -6,7 +6,6 @@ import asyncio
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from aiopq.errors import StoreUnavailable
@@ -38,13 +37,6 @@ class Plan:
     overlap: bool
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] | None = None
-
-    def __post_init__(self) -> None:
-        for option in "delay", "at", "key", "debounce", "after":
-            if self.task._options.get(option) is not None:
-                raise ValueError(f"a schedule says when its job runs, so leave out {option}=")
-        if isinstance(self.task._options.get("expires"), datetime):
-            raise ValueError("the jobs of a schedule need expires= as a duration, not an instant")
 
 
 class Timetable:

@@ -58,6 +58,6 @@ class Archive:
 
     def _forget(self, job: Record) -> None:
         if job.known_id:
-            del self.by_id[job.known_id]
+            self.by_id.pop(job.known_id, None)  # Its id may have been made under another backend.
         else:
             job.known_id = ""

@@ -70,7 +70,10 @@ class LocalBackend:
         return [self._flow.bury(job, stranded(job)) for job in left]
 
     def offer(self, job: Record) -> bool:
-        lane = self._flow.lanes[job.lane]
+        try:
+            lane = self._flow.lanes[job.lane]
+        except KeyError:
+            return False
         room = lane.room
         if room.free <= 0 or lane.share:
             return False
