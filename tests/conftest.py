@@ -1,0 +1,97 @@
+"""Runs a test on every backend, and on both event loops.
+
+A test that uses `make_scheduler`, `start` or `scheduler` runs in memory, on SQLite and on Redis.
+The markers below change that. `-k sqlite` selects one backend.
+"""
+
+import asyncio
+import uuid
+from contextlib import AsyncExitStack
+
+import pytest
+import uvloop
+
+import aiopq
+from tests.rig.redis_cluster import redis_cluster
+from tests.rig.redis_servers import redis_server
+
+# No marker has a backend in its name, because `-k` matches markers too.
+MARKERS = {
+    "representative": "also runs on Redis Cluster",
+    "stores_only": "does not run in memory",
+    "both_loops": "also runs on uvloop",
+}
+
+
+def pytest_configure(config):
+    for name, meaning in MARKERS.items():
+        config.addinivalue_line("markers", f"{name}: {meaning}")
+
+
+def pytest_generate_tests(metafunc):
+    if "make_scheduler" in metafunc.fixturenames:
+        marked = metafunc.definition.get_closest_marker
+        backends = ["sqlite", "redis"] if marked("stores_only") else ["memory", "sqlite", "redis"]
+        if marked("representative"):
+            backends.append("cluster")
+        metafunc.parametrize("backend", backends)
+
+
+def pytest_asyncio_loop_factories(config, item):
+    loops = {"asyncio": asyncio.new_event_loop}
+    if item.get_closest_marker("both_loops"):
+        loops["uvloop"] = uvloop.new_event_loop
+    return loops
+
+
+@pytest.fixture(scope="session")
+def shared_redis():
+    with redis_server(appendonly=True) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def shared_cluster():
+    with redis_cluster(appendonly=True) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def make_scheduler(backend, request, tmp_path):
+    """Makes stopped schedulers. On a store, those of one test share their jobs."""
+    if backend == "memory":
+        url = "memory://"
+    elif backend == "sqlite":
+        url = f"sqlite:///{tmp_path}/jobs.db"
+    else:
+        url = request.getfixturevalue(f"shared_{backend}").url
+    name = f"test-{uuid.uuid4().hex}"
+    return lambda **options: aiopq.Scheduler(url, **{"name": name, **options})
+
+
+@pytest.fixture
+async def start(make_scheduler):
+    """Makes running schedulers, stops them after the test, and checks that nothing broke inside."""
+    unhandled = []
+    asyncio.get_running_loop().set_exception_handler(lambda loop, error: unhandled.append(error))
+
+    async def stop(scheduler):
+        health = scheduler.health()
+        await scheduler.stop(grace=0)
+        assert not health.restarts, health.problems
+
+    async def start(**options):
+        scheduler = make_scheduler(**options)
+        await scheduler.start()
+        stack.push_async_callback(stop, scheduler)
+        return scheduler
+
+    async with AsyncExitStack() as stack:
+        yield start
+    assert not unhandled
+
+
+@pytest.fixture
+async def scheduler(start):
+    """A running scheduler with the default options."""
+    return await start()

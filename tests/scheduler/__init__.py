@@ -1,0 +1,1 @@
+"""The behavioural suite: what users can rely on, whatever the backend."""
