@@ -113,3 +113,27 @@ async def test_a_job_that_moves_away_and_back_again_and_again_runs_once_in_its_o
             await jobs[2].reprioritize(priority)
         await scheduler.resume()
     assert ran == list(range(6))
+
+
+async def test_a_job_that_has_left_its_line_twice_leaves_no_trace_in_it():
+    scheduler, ran = aiopq.Scheduler(workers=1, policy=aiopq.Strict()), []
+
+    @scheduler.task(retry=2)
+    async def work(name):
+        ran.append(name)
+        if name == "x":
+            await scheduler.pause()
+            raise aiopq.RetryAfter(1)
+
+    async with scheduler.testing() as clock:
+        await scheduler.pause()
+        _, restless, *_ = await work.submit_many([(name,) for name in "axbcd"])
+        await restless.reprioritize(aiopq.HIGH)
+        await scheduler.resume()
+        await clock.advance()
+        await restless.reprioritize(aiopq.NORMAL)
+        await clock.advance(1)
+        await work.submit("e")
+        await restless.cancel()
+        await scheduler.resume()
+    assert ran == list("xabcde")

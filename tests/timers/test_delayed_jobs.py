@@ -26,7 +26,7 @@ async def now():
     async def now(payload=None):
         return time.monotonic()
 
-    async with scheduler:
+    async with scheduler.lifespan():
         yield now
 
 
@@ -34,6 +34,16 @@ async def test_no_job_runs_early(now):
     for delay in [0.0004, 0.001, 0.0015, 0.0024] * 5:
         due = time.monotonic() + delay
         assert await (await now.options(delay=delay).submit()) >= due
+
+
+async def test_no_wait_for_a_result_times_out_early(now):
+    job = await now.options(delay=3600).submit()
+    for timeout in [0.0004, 0.0014, 0.0024] * 5:
+        due = time.monotonic() + timeout
+        with pytest.raises(TimeoutError):
+            await job.result(timeout)
+        assert time.monotonic() >= due
+    await job.cancel()
 
 
 async def test_jobs_that_are_due_now_or_were_long_ago_pass_one_that_is_a_century_ahead(now):
