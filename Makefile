@@ -2,7 +2,7 @@
 PYTHON ?= python3
 
 # Programs that the tests start, each named as its Debian and conda-forge package is.
-PROGRAMS = $(if $(AIOPQ_TEST_REDIS),,redis-server)
+PROGRAMS = $(if $(AIOPQ_TEST_REDIS),,redis-server) chromium
 
 VENV = .venv
 BIN = $(VENV)/bin
@@ -12,7 +12,7 @@ export PATH := $(PATH):$(TOOLS)/bin
 # Named for the interpreter, so that choosing another one rebuilds the environment.
 INSTALLED := $(VENV)/installed-$(shell $(PYTHON) -c 'import sys; print(sys.implementation.cache_tag)')
 
-.PHONY: test lint demo bench docs
+.PHONY: test lint package demo dashboard bench docs
 
 test: $(INSTALLED)
 	bash .ci/install-programs "$(TOOLS)" $(PROGRAMS)
@@ -23,8 +23,14 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy --strict aiopq
 
+package: $(INSTALLED)
+	bash .ci/check-package $(BIN)
+
 demo: $(INSTALLED)
 	$(BIN)/python -m examples.demo
+
+dashboard: $(INSTALLED)
+	$(BIN)/python -m examples.dashboard
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ARGS)

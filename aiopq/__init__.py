@@ -1,5 +1,8 @@
 """A fair, fast task scheduler for asyncio: in memory, on SQLite or on Redis."""
 
+import importlib as _importlib
+import typing as _typing
+
 from aiopq.errors import (
     AlreadyRunning,
     Conflict,
@@ -95,3 +98,13 @@ __all__ = [
     "WrongContext",
     "current_job",
 ]
+
+if _typing.TYPE_CHECKING:
+    from aiopq import dashboard as dashboard
+else:
+
+    def __getattr__(name: str) -> object:
+        """Load the dashboard on first use, since it needs an extra."""
+        if name == "dashboard":
+            return _importlib.import_module("aiopq.dashboard")
+        raise AttributeError(f"module 'aiopq' has no attribute {name!r}")

@@ -1,0 +1,8 @@
+"""A live dashboard: `app.mount("/jobs", aiopq.dashboard.create(scheduler, authorize=check))`."""
+
+from aiopq.extras import needs_extra
+
+with needs_extra("dashboard"):
+    from aiopq.dashboard.app import create
+
+__all__ = ["create"]

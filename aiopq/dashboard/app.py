@@ -1,0 +1,44 @@
+"""The dashboard's routes. All lie on one level, so relative links work under any prefix."""
+
+from pathlib import Path
+
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.middleware.base import BaseHTTPMiddleware
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from aiopq.dashboard import actions, pages
+from aiopq.dashboard.guard import Authorize, Guard
+from aiopq.dashboard.rendering import Renderer
+from aiopq.scheduler.scheduler import Scheduler
+
+
+def create(scheduler: Scheduler, *, authorize: Authorize, read_only: bool = False) -> Starlette:
+    """Make the dashboard, an ASGI application to mount or to serve.
+
+    Args:
+        scheduler: What it shows. You start it, on the loop that serves the dashboard.
+        authorize: `async def check(request) -> bool`, asked about every request. False gives
+            a 403. For another refusal, such as a 401, raise Starlette's `HTTPException`.
+        read_only: Leave out every action.
+    """
+    if not isinstance(scheduler, Scheduler):
+        raise TypeError(f"a dashboard needs a Scheduler, not {scheduler!r}")
+    renderer = Renderer(scheduler, read_only)
+    routes = [
+        Route("/", renderer.endpoint(pages.overview)),
+        Route("/jobs", renderer.endpoint(pages.jobs)),
+        Route("/job", renderer.endpoint(pages.job)),
+        Route("/dead", renderer.endpoint(pages.dead)),
+        Route("/schedules", renderer.endpoint(pages.schedules)),
+        Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+    ]
+    if not read_only:
+        routes += [
+            Route(f"/{name}", actions.endpoint(scheduler, name), methods=["POST"])
+            for name in actions.ACTIONS
+        ]
+    app = Starlette(routes=routes, middleware=[Middleware(BaseHTTPMiddleware, Guard(authorize))])
+    app.router.redirect_slashes = False  # Behind a proxy, such a redirect names the wrong host.
+    return app

@@ -1,0 +1,75 @@
+"""An application that mounts the dashboard, and jobs to look at in it."""
+
+import asyncio
+import html
+import re
+
+import httpx
+from fastapi import FastAPI
+
+import aiopq
+
+PREFIX = "/admin/queue"
+PAGES = ["", "jobs", "dead", "schedules"]
+MARKUP = "\"'><img src=x onerror=alert(1)>"
+
+
+async def allow(request):
+    return True
+
+
+def mounted(scheduler, **options):
+    app = FastAPI()
+    app.mount(PREFIX, aiopq.dashboard.create(scheduler, **{"authorize": allow, **options}))
+    return app
+
+
+def client_of(scheduler, **options):
+    transport = httpx.ASGITransport(mounted(scheduler, **options))
+    return httpx.AsyncClient(transport=transport, base_url=f"http://testserver{PREFIX}/")
+
+
+async def press(client, action, targets):
+    return await client.post(action, json=targets, headers={"Aiopq-Action": "1"})
+
+
+def text_of(response):
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", response.text)).split())
+
+
+def listed_ids(response):
+    return re.findall(r'href="job\?id=(\w+)"', response.text)
+
+
+def next_page(response):
+    link = re.search(r'rel="next" href="([^"]+)"', response.text)
+    return link and html.unescape(link[1])
+
+
+async def work() -> None: ...
+
+
+async def fail(message: str) -> None:
+    raise OSError(message)
+
+
+async def until_dead(*jobs):
+    outcomes = await asyncio.gather(*jobs, return_exceptions=True)
+    assert all(isinstance(outcome, aiopq.JobFailed) for outcome in outcomes)
+    return [job.id for job in jobs]
+
+
+async def dead_letters(task, *messages):
+    return await until_dead(*await task.submit_many([(message,) for message in messages]))
+
+
+async def fill_with_markup(scheduler):
+    """Put `MARKUP` wherever users' text can go, and give the pages that show it."""
+    task = scheduler.task(name=MARKUP)(fail).options(tenant=MARKUP)
+    (dead,) = await dead_letters(task, MARKUP)
+    await scheduler.pause()
+    await task.options(lane=MARKUP).submit(MARKUP)
+    await scheduler.schedules.put(MARKUP, task, every=3600, args=(MARKUP,))
+    query = httpx.QueryParams
+    echoes = [f"jobs?{query(task=MARKUP, tenant=MARKUP)}", f"dead?{query(task=MARKUP)}"]
+    return [*PAGES, f"job?id={dead}", *echoes]
