@@ -43,7 +43,7 @@ from aiopq.scheduler.options import JobOptions, TaskOptions
 from aiopq.scheduler.resources import Resource
 from aiopq.scheduler.scheduler import Scheduler
 from aiopq.scheduler.task import Submitter, Task
-from aiopq.testing import VirtualClock
+from aiopq.scheduler.testing import VirtualClock
 from aiopq.timers.heap import DeadlineHeap, Timer
 
 __all__ = [

@@ -5,10 +5,16 @@ from typing import Any
 from aiopq import checks
 from aiopq.backends.local.backend import LocalBackend
 from aiopq.backends.port import Backend, Host
+from aiopq.extras import needs_extra
 from aiopq.jobs.settings import Settings
 from aiopq.timers.clock import Clock
 
-_KINDS = {"memory": "memory"}
+_REDIS_SCHEMES = [
+    server + topology
+    for server in ("redis", "rediss", "valkey", "valkeys")
+    for topology in ("", "+cluster", "+sentinel")
+]
+_SCHEMES = ("memory", "sqlite", *_REDIS_SCHEMES, "unix")
 
 
 def check_url(name: str, url: Any) -> str:
@@ -16,16 +22,32 @@ def check_url(name: str, url: Any) -> str:
     if not isinstance(url, str):
         raise TypeError(f"{name} must be a str, not {type(url).__name__}")
     scheme, separator, rest = url.strip().partition("://")
-    if not separator:  # The text is not shown: it may hold a password.
-        raise ValueError(
+    if not separator or not scheme.replace("+", "").isalnum():
+        raise ValueError(  # The text is not shown: it may hold a password.
             f"{name} has no scheme; write memory://, sqlite:///jobs.db or redis://localhost/0"
         )
-    return f"{checks.one_of('URL scheme', scheme, _KINDS)}://{rest}"
+    return f"{checks.one_of('URL scheme', scheme, _SCHEMES)}://{rest}"
 
 
 def choose_backend(settings: Settings, clock: Clock, host: Host) -> Backend:
-    return LocalBackend(settings, clock, host)
+    if settings.url.startswith("memory:"):
+        return LocalBackend(settings, clock, host)
+    if settings.url.startswith("sqlite:"):
+        with needs_extra("sqlite"):
+            from aiopq.backends.sqlite.store import SqliteStore
+        store: Any = SqliteStore(settings)
+    else:
+        with needs_extra("redis"):
+            from aiopq.backends.redis.store import RedisStore
+        store = RedisStore(settings)
+    from aiopq.backends.durable.backend import DurableBackend
+
+    return DurableBackend(store, settings, clock, host)
 
 
 def choose_test_backend(settings: Settings, clock: Clock, host: Host) -> Backend:
-    return LocalBackend(settings, clock, host)
+    if settings.url.startswith("memory:"):
+        return LocalBackend(settings, clock, host)
+    from aiopq.backends.durable.rehearsal import RehearsalBackend
+
+    return RehearsalBackend(settings, clock, host)

@@ -27,6 +27,16 @@ class Query:
     after: str | None = None
     limit: int
 
+    @property
+    def filters(self) -> dict[str, str]:
+        fields = {
+            "reason": self.reason,
+            "tenant": self.tenant,
+            "task": self.task,
+            "state": self.state,
+        }
+        return {name: value for name, value in fields.items() if value is not None}
+
 
 @dataclass(frozen=True, slots=True)
 class Admission:
@@ -63,6 +73,10 @@ class Host(Protocol):
         """The lane's feed has a job."""
 
     def free_slots(self, lane: str) -> int: ...
+
+    def any_job_awaits(self) -> bool: ...
+
+    def has_metrics(self) -> bool: ...
 
     def running(self) -> Iterable[Record]: ...
 
@@ -101,7 +115,10 @@ class Feed(Protocol):
 
 class Backend(Protocol):
     durable: bool
-    problem: str | None  # Why the store cannot be reached just now
+
+    @property
+    def problem(self) -> str | None:
+        """Why the store cannot be reached just now."""
 
     def epoch(self) -> float:
         """The wall clock that schedules follow."""
@@ -129,9 +146,9 @@ class Backend(Protocol):
     def check(self, job: Record) -> None:
         """Refuse a job that could not be kept faithfully, and otherwise get it ready."""
 
-    async def admit(
+    def admit(
         self, jobs: Sequence[Record], admission: Admission, accepted: list[Record]
-    ) -> None:
+    ) -> Awaitable[None]:
         """Accept jobs that passed `check`. A taken key accepts the job that has it instead."""
 
     def index(self, job: Record) -> None:

@@ -6,6 +6,8 @@ from aiopq.jobs.record import LOWEST, Record
 from aiopq.jobs.retry import Fail, Retry, RetryAfter
 from aiopq.jobs.states import DEAD, QUEUED, RETRYING, SCHEDULED, Reason, State
 
+CRASHES_TO_SUSPECT, CRASHES_TO_DIE = 2, 4
+
 _LONGEST_ERROR = 10_000
 _UNKNOWN_TASK_DELAY = 5.0
 
@@ -28,6 +30,8 @@ def decide(
 ) -> Verdict:
     text = describe_error(error)
     if reason not in ("failed", "timeout"):  # The task's code was never called.
+        if job.more.error:
+            text += f"; its last attempt had failed with {job.more.error}"
         return Verdict(DEAD, job.attempt - 1, reason, text, cause=error)
     worthwhile = reason == "timeout" or isinstance(error, (RetryAfter, retry.on))
     if job.attempt >= retry.attempts or not worthwhile or isinstance(error, Fail):
@@ -45,7 +49,7 @@ def put_back(job: Record, delay: float = 0) -> Verdict:
 
 
 def leave_for_another_worker(job: Record) -> Verdict:
-    return put_back(job, _UNKNOWN_TASK_DELAY)
+    return Verdict(SCHEDULED, job.attempt - 1, "unknown_task", delay=_UNKNOWN_TASK_DELAY)
 
 
 def stranded(job: Record) -> Verdict:

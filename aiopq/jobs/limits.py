@@ -66,8 +66,8 @@ class Gate:
     window: deque[tuple[float, int]] = field(default_factory=deque)  # Recent starts: time, count
     recent: int = 0  # The sum of those counts
 
-    def has_room(self, rank: int, now: float) -> bool:
-        """Whether a permit is left once all promises of this rank and above are kept."""
+    def room(self, rank: int, now: float) -> float:
+        """How many permits are left once all promises of this rank and above are kept."""
         self._slide(now)
         free = self.concurrency - self.held if self.concurrency else math.inf
         if self.rate:
@@ -75,7 +75,7 @@ class Gate:
         for promised, count in self.promises.items():
             if promised >= rank:
                 free -= count
-        return free > 0
+        return free
 
     def promise(self, rank: int) -> None:
         self.promises[rank] = self.promises.get(rank, 0) + 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import secrets
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import count
 from typing import TYPE_CHECKING, Any, Self
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 
 LOWEST, HIGHEST = -100, 100
 DEBOUNCE_PATIENCE = 10  # A debounced job is due within this many times `debounce`.
-DEEPEST = 4000
-PLACES = 2**40  # With DEEPEST, a place ahead still fits a double, which is all that Redis has.
+DEEPEST = 100
+PLACES = 2**46  # With DEEPEST, a place ahead still fits a double, which is all that Redis has.
 
 next_number = count().__next__
 _ID_BASE = time.time_ns() // 1000
@@ -30,6 +30,13 @@ _ID_BASE = time.time_ns() // 1000
 def make_id(microseconds: int) -> str:
     """An id sorts by age, which lets a listing go on after a job that is gone."""
     return f"{microseconds:014x}{secrets.token_hex(9)}"
+
+
+def durable_ids(epoch: Callable[[], float]) -> Iterator[str]:
+    """Ids for a store, by its clock. One process's always increase."""
+    latest = 0
+    while True:
+        yield make_id(latest := max(latest + 1, int(epoch() * 1_000_000)))
 
 
 @dataclass(slots=True, eq=False)
@@ -89,6 +96,7 @@ class Extras:
     letter: DeadLetter | None = None
     cause: BaseException | None = None
     missing: bool = False
+    unreadable: str | None = None  # Why a stored result cannot be given out
 
     def is_expired(self, now: float) -> bool:
         return self.deadline is not None and now > self.deadline
@@ -105,6 +113,7 @@ class Record:
         "__weakref__",
         "args",
         "attempt",
+        "body",
         "definition",
         "extras",
         "finished",
@@ -126,6 +135,7 @@ class Record:
     started: float
     finished: float
     value: Any
+    body: bytes  # On its way to a store
 
     def __init__(
         self,

@@ -70,7 +70,7 @@ class RetryAfter(Error):
 
     Args:
         when: A duration, an aware instant, or the text of a `Retry-After` header.
-            None, as from a missing header, means the usual backoff.
+            A header that is missing (None) or unreadable means the usual backoff.
     """
 
     def __init__(self, when: Duration | datetime | str | None) -> None:
@@ -85,11 +85,13 @@ class RetryAfter(Error):
         return self._when
 
 
-def _parse_header(text: str) -> datetime | float:
-    if re.fullmatch(r"\s*\d+(\.\d+)?\s*", text):
-        return float(text)
+def _parse_header(text: str) -> datetime | float | None:
+    """A remote server wrote the text, so nonsense in it must not cost the job its retries."""
     try:
+        if re.fullmatch(r"\s*\d+(\.\d+)?\s*", text):
+            return checks.seconds("Retry-After", float(text))
         when = parsedate_to_datetime(text)
-    except ValueError:
-        raise ValueError(f"Retry-After must be seconds or an HTTP date, not {text!r}") from None
-    return when if when.tzinfo else when.replace(tzinfo=UTC)  # HTTP dates are always in GMT.
+        # HTTP dates are always in GMT.
+        return checks.instant("Retry-After", when if when.tzinfo else when.replace(tzinfo=UTC))
+    except (ValueError, OverflowError):
+        return None

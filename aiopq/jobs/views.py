@@ -7,7 +7,7 @@ from typing import Any, overload
 
 from aiopq.jobs.states import Reason, State
 
-_NAMED_DEPENDENCIES = 5
+NAMED_DEPENDENCIES = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -204,6 +204,6 @@ def trace_id_of(carrier: dict[str, str] | None) -> str | None:
 
 
 def describe_dependencies(ids: Iterable[str], count: int) -> str:
-    named = [job_id for job_id, _ in zip(ids, range(_NAMED_DEPENDENCIES), strict=False)]
+    named = [job_id for job_id, _ in zip(ids, range(NAMED_DEPENDENCIES), strict=False)]
     rest = f" and {count - len(named):,} more" if count > len(named) else ""
     return f"job{'s' * (count > 1)} {', '.join(named)}{rest}"

@@ -105,6 +105,13 @@ class Core:
     def free_slots(self, lane: str) -> int:
         return self.engine.pools[lane].free if self.engine and self.engine.open else 0
 
+    def any_job_awaits(self) -> bool:
+        return any(pool.lent for pool in self._engine.pools.values())
+
+    def has_metrics(self) -> bool:
+        observer = self.telemetry.observer()
+        return bool(observer and observer.instruments)
+
     def running(self) -> Iterable[Record]:
         pools = self.engine.pools.values() if self.engine else ()
         return [job for pool in pools for job in pool.attempts()]

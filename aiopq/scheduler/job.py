@@ -92,6 +92,8 @@ class Job(Record, Generic[R_co]):
         while self.state not in FINAL:
             if self.more.missing:
                 raise refusals.not_found(self.id)
+            if self.more.unreadable:
+                raise TypeError(self.more.unreadable)
             engine = self._core.here("waiting for a job")
             if self.waiters is None:
                 self.waiters = Waiters()

@@ -28,7 +28,7 @@ from aiopq.scheduler.queries import check_id, make_query
 from aiopq.scheduler.resources import Resource
 from aiopq.scheduler.schedules import Schedules
 from aiopq.scheduler.task import Submitter, Task
-from aiopq.testing import VirtualClock, on_virtual_clock
+from aiopq.scheduler.testing import VirtualClock, on_virtual_clock
 from aiopq.timers.rules import cron_rule, interval_rule
 
 P = ParamSpec("P")

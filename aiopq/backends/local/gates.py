@@ -55,7 +55,7 @@ class Gates:
         rank = self._rank(job) if rank is None else rank
         for name in extras.gates:
             gate = self._gates.get(name)
-            if gate and ((gate.parked and not again) or not gate.has_room(rank, now)):
+            if gate and ((gate.parked and not again) or gate.room(rank, now) <= 0):
                 self._park(job, name, again=again)
                 return False
         extras.rank = rank
@@ -70,7 +70,7 @@ class Gates:
         extras = job.extend()
         assert extras.rank is not None
         for name in extras.gates:
-            if not self._gates[name].has_room(extras.rank + 1, now):
+            if self._gates[name].room(extras.rank + 1, now) <= 0:
                 self._park(job, name, again=True)
                 self._withdraw(job)
                 return False
@@ -119,7 +119,7 @@ class Gates:
             self._plan(name, now)
 
     def _may_release(self, gate: _Gate, now: float) -> bool:
-        return gate.parked is not None and gate.has_room(self._rank(gate.parked.top()), now)
+        return gate.parked is not None and gate.room(self._rank(gate.parked.top()), now) > 0
 
     def _rank(self, job: Record) -> int:
         return UNBEATABLE if isinstance(self._policy, Frontier) else job.priority

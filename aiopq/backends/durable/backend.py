@@ -1,0 +1,280 @@
+"""The durable backend's side of the port."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Awaitable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from aiopq.backends import refusals
+from aiopq.backends.durable import rows
+from aiopq.backends.durable.bodies import Bodies, split
+from aiopq.backends.durable.entrance import Entrance
+from aiopq.backends.durable.handles import Handles
+from aiopq.backends.durable.link import Link
+from aiopq.backends.durable.wire import Row, Rules, Store, Stored
+from aiopq.backends.durable.worker import Worker
+from aiopq.backends.port import Admission, Feed, Host, Outlook, Permits, Query
+from aiopq.errors import StoreError
+from aiopq.jobs.limits import SUSPECTS
+from aiopq.jobs.record import Record, durable_ids
+from aiopq.jobs.schedule import Schedule
+from aiopq.jobs.settings import Settings
+from aiopq.jobs.states import DEAD, RUNNING, UNFINISHED
+from aiopq.jobs.views import DeadLetter, Progress, Stats, Status
+from aiopq.queue.policies import Frontier, period_of
+from aiopq.timers.clock import Clock
+
+T = TypeVar("T")
+
+_PROGRESS_DELAY = 0.05
+_JOIN_INTERVAL = 0.02
+_SNAPSHOT_INTERVAL = 5.0
+
+
+class DurableBackend:
+    durable = True
+
+    def __init__(self, store: Store, settings: Settings, clock: Clock, host: Host) -> None:
+        self._store = store
+        self._settings = settings
+        self._clock = clock
+        self._host = host
+        self._bodies = Bodies(settings)
+        self._rules: Rules | None = None
+        self._stats = Stats({})
+
+    @property
+    def problem(self) -> str | None:
+        return self._link.problem
+
+    def epoch(self) -> float:
+        return self._link.epoch()
+
+    async def open(self) -> None:
+        link = self._link = Link(self._store, self._current_rules)
+        self._ids = durable_ids(link.epoch)
+        self._worker = Worker(self._settings, self._host, link, self._bodies)
+        self._handles = Handles(link, self._worker, self._bodies)
+        self._entrance = Entrance(self._settings, self._clock, self._host, link, self._handles)
+        link.parties = self._worker, self._handles, self._entrance
+        link.troubled_at = time.monotonic() - await self._store.open(link.client, self._on_change)
+        try:
+            for lane in self._settings.slots if self._settings.create else ():
+                link.outbox.tell("lane", lane=lane, capacity=self._settings.capacity)
+            await link.greet()
+        except BaseException:
+            await self._store.close()
+            raise
+        self._host.supervise("store", link.run)
+        self._host.supervise("gauges", self._keep_snapshot)
+
+    def feed(self, lane: str) -> Feed:
+        self._link.hurry()  # There is a pool now, with free slots.
+        return self._worker.feeds[lane]
+
+    def begin_stop(self) -> None:
+        self._entrance.close()
+        self._worker.stop(for_good=False)
+
+    async def outlook(self, until: float | None = None) -> Outlook:
+        if until is not None:
+            return "stalled"  # Whatever is not running stays stored.
+        if not self._worker.busy and not self._link.busy:
+            with suppress(StoreError):
+                lanes = (await self._store.census(detailed=False))["lanes"]
+                records = [lanes[name]["record"] for name in self._settings.slots if name in lanes]
+                left = [it for it in records if any(map(it.get, UNFINISHED))]
+                if not left:
+                    return "idle"
+                if all(it.get("paused") and not it.get(RUNNING) for it in left):
+                    return "stalled"
+            # Nothing tells this process when other processes finish.
+            self._clock.call_at(self._clock.now() + _JOIN_INTERVAL, self._host.changed.set)
+        return "moving"
+
+    async def close(self) -> list[DeadLetter]:
+        self._worker.stop(for_good=True)
+        try:
+            await self._link.close()
+        finally:
+            await self._store.close()
+            self._handles.wake_all()
+        return []
+
+    def offer(self, job: Record) -> bool:
+        return False
+
+    def check(self, job: Record) -> None:
+        job.body = self._bodies.encode(job)
+        job.known_id = next(self._ids)
+
+    def admit(
+        self, jobs: Sequence[Record], admission: Admission, accepted: list[Record]
+    ) -> Awaitable[None]:
+        return self._entrance.admit(jobs, admission, accepted)
+
+    def index(self, job: Record) -> None:
+        """The store is the index."""
+
+    def handle(self, job_id: str) -> Record:
+        return self._host.new_handle(job_id)
+
+    def watch(self, job: Record) -> None:
+        self._handles.watch(job)
+
+    def urge(self, job: Record, priority: int, depth: int, waiter: str | None) -> Record | None:
+        # A suspect that awaits a suspect would wait for a permit that it holds itself.
+        parent = self._worker.held.get(waiter or "")
+        acquit = parent and any(name == SUSPECTS.name for name, _ in parent.more.holds)
+        self._link.outbox.tell(
+            "urge", id=job.id, priority=priority, depth=depth, waiter=waiter, acquit=acquit or None
+        )
+        if (running := self._worker.held.get(job.id)) is None:
+            return None
+        extras, raised = running.extend(), priority > running.priority
+        running.priority, extras.depth = max(priority, running.priority), max(depth, extras.depth)
+        return running if raised else None
+
+    async def permits(self, job_id: str) -> Permits:
+        if (row := await self._row(job_id)) is None:
+            return Permits()
+        needed, held = (
+            list(map(rows.parse_gate, it)) for it in (row.get("gates", ()), row.get("holds", ()))
+        )
+        return Permits(needed, held, row.get("waiter"))
+
+    def progress(self, job: Record, progress: Progress) -> None:
+        job.extend().progress, pending = progress, self._link.outbox.next.progress
+        if not pending:
+            self._link.hurry(_PROGRESS_DELAY)
+        pending[job] = [it for it in (progress.done, progress.total) if it is not None]
+
+    def rejected(self, lane: str) -> None:
+        self._link.outbox.tell("rejected", lane=lane)
+
+    async def cancel(self, job: Record) -> bool:
+        if cancelled := bool(await self._link.outbox.ask("cancel", id=job.id)):
+            self._worker.lose(job.id)
+        return cancelled
+
+    async def reprioritize(self, job: Record, priority: int) -> bool:
+        return bool(await self._link.outbox.ask("reprioritize", id=job.id, priority=priority))
+
+    async def replay(self, job_id: str) -> Record:
+        stored = await self._store.load([job_id], bodies=True)
+        after: list[str] = []
+        with suppress(Exception):  # A corrupt body will die again, and say why.
+            after = split(stored[0][1])[0].get("after", [])
+        job = self._host.new_handle(job_id)
+        why, detail = await self._link.outbox.ask("replay", id=job_id, after=after or None)
+        if why == "key":
+            raise refusals.key_taken(job_id, detail)
+        if why == "dependency":
+            raise refusals.dependency_lost(job_id, detail)
+        if why == "missing":
+            raise refusals.no_letter(job_id)
+        job.definition = self._host.definition(detail)
+        self._handles.watched[job_id] = job
+        self._link.outbox.tell("watch", id=job_id)
+        return job
+
+    async def purge(self, job_id: str) -> bool:
+        return bool(await self._link.outbox.ask("purge", id=job_id))
+
+    async def pause(self, lane: str, paused: bool) -> None:
+        await self._link.outbox.ask("lane", lane=lane, paused=paused)
+
+    async def status(self, job: Record) -> Status | None:
+        if (row := await self._row(job.id)) is None:
+            return None
+        status, running = rows.status_of(row), self._worker.held.get(job.id)
+        if running and running.more.progress:  # It may not have been sent yet.
+            return replace(status, progress=running.more.progress)
+        return status
+
+    async def jobs(self, query: Query) -> list[Status]:
+        return [rows.status_of(row) for row, _ in await self._store.page(query, bodies=False)]
+
+    async def letters(self, query: Query) -> list[DeadLetter]:
+        return list(self._letters(await self._store.page(query, bodies=True)))
+
+    async def letter(self, job_id: str) -> DeadLetter | None:
+        return next(self._letters(await self._store.load([job_id], bodies=True)), None)
+
+    async def stats(self) -> Stats:
+        self._stats = rows.stats_of(await self._store.census(detailed=True), self._settings)
+        return self._stats
+
+    def snapshot(self) -> Stats:
+        return self._stats
+
+    def template(self, job: Record) -> Any:
+        row = rows.row_of(job, bounded=False)
+        return {"row": {**row, "id": "", "detached": True}, "body": job.body.decode()}
+
+    async def schedules(self, name: str | None = None) -> list[Schedule]:
+        return list(map(rows.parse_schedule, await self._store.schedules(name)))
+
+    async def save_schedule(self, schedule: Schedule, run: Record | None = None) -> bool:
+        saved = replace(schedule, version=secrets.token_hex(8))
+        answer = await self._link.outbox.ask(
+            "save_schedule",
+            name=schedule.name,
+            expected=schedule.version,
+            version=saved.version,
+            text=rows.schedule_text(saved),
+            due=None if schedule.declared else rows.milliseconds(schedule.next_run),
+            job=run and {**schedule.template["row"], "id": run.id},
+            body=run and schedule.template["body"],
+        )
+        return bool(answer)
+
+    def new_run(self, schedule: Schedule) -> Record:
+        return self._host.new_handle(next(self._ids))
+
+    async def remove_schedule(self, name: str) -> bool:
+        return bool(await self._link.outbox.ask("remove_schedule", name=name))
+
+    def _current_rules(self) -> Rules:
+        settings, limits = self._settings, self._host.limits
+        if self._rules is None or len(self._rules["limits"]) != len(limits):
+            bounds = {rows.limit_text(name): limit.bounds for name, limit in limits.items()}
+            self._rules = Rules(
+                lease=rows.milliseconds(settings.lease),
+                period=period_of(settings.policy),
+                frontier=isinstance(settings.policy, Frontier),
+                capacity=settings.capacity,
+                tenant_capacity=settings.tenant_capacity or 0,
+                max_jobs=settings.job_limit,
+                limits={name: (*it[:2], rows.milliseconds(it[2])) for name, it in bounds.items()},
+            )
+        return self._rules
+
+    def _on_change(self, work: bool, mail: bool) -> None:
+        if work:
+            self._worker.hint_of_work()
+        if mail:
+            self._handles.mail_waits = True
+            if self._handles.awaited or self._worker.held:
+                self._link.hurry()
+
+    async def _keep_snapshot(self) -> None:
+        """Gauges that are collected on the loop's own thread cannot wait for the store."""
+        while True:
+            if self._host.has_metrics():
+                with suppress(StoreError):
+                    await self.stats()
+            await asyncio.sleep(_SNAPSHOT_INTERVAL)
+
+    async def _row(self, job_id: str) -> Row | None:
+        stored = await self._store.load([job_id], bodies=False)
+        return stored[0][0] if stored else None
+
+    def _letters(self, stored: list[Stored]) -> Iterator[DeadLetter]:
+        for row, body in stored:
+            if row["state"] == DEAD:
+                definition = self._host.definition(row["task"])
+                yield rows.letter_of(row, self._bodies.salvage(definition, body))

@@ -1,0 +1,159 @@
+"""Submits: how they are batched, and how they wait for room that other processes may free."""
+
+import math
+import time
+from collections.abc import Sequence
+
+from aiopq.backends import refusals
+from aiopq.backends.durable.handles import Handles
+from aiopq.backends.durable.link import Link
+from aiopq.backends.durable.outbox import BYTES_PER_BATCH, JOBS_PER_BATCH, Parcel
+from aiopq.backends.durable.rows import row_of
+from aiopq.backends.durable.wire import Batch, Reply
+from aiopq.backends.port import Admission, Host
+from aiopq.errors import StoreUnavailable
+from aiopq.jobs.record import Record
+from aiopq.jobs.settings import Settings
+from aiopq.queue.waiters import Room
+from aiopq.timers.clock import Clock
+
+_POLL_INTERVAL = 0.02
+
+DoorName = tuple[str, str]  # A lane, and a tenant or ""
+
+
+class Door(Room):
+    """The producers of this process that wait for one bound. It exists while any of them does."""
+
+    __slots__ = ("let_in", "users")
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(0, settings.policy)
+        self.users = 0
+        self.let_in = 0  # Those that have been given room, and whose job has yet to arrive
+
+
+class Entrance:
+    def __init__(
+        self, settings: Settings, clock: Clock, host: Host, link: Link, handles: Handles
+    ) -> None:
+        self._settings = settings
+        self._clock = clock
+        self._host = host
+        self._link = link
+        self._handles = handles
+        self._doors: dict[DoorName, Door] = {}
+        self._looked_at = 0.0
+        self._closed = False
+
+    async def admit(
+        self, jobs: Sequence[Record], admission: Admission, accepted: list[Record]
+    ) -> None:
+        while len(accepted) < len(jobs):
+            job = jobs[len(accepted)]
+            bound = self._queue_ahead_of(job) if self._doors and admission.bounded else None
+            if bound := bound or await self._insert(jobs, accepted, admission, JOBS_PER_BATCH):
+                await self._wait_for_room(jobs, accepted, admission, bound)
+
+    def close(self) -> None:
+        self._closed = True
+        for door in self._doors.values():
+            door.close(refusals.stopping)
+
+    def next_need(self) -> float:
+        return self._looked_at + _POLL_INTERVAL if self._doors else math.inf
+
+    def contribute(self, batch: Batch) -> None:
+        if self._doors:
+            batch["rooms"] = list(self._doors)
+            self._looked_at = time.monotonic()
+
+    def receive(self, batch: Batch, parcel: Parcel, reply: Reply) -> None:
+        for name, used in zip(batch.get("rooms", ()), reply.summary.get("rooms", ()), strict=True):
+            if door := self._doors.get(name):
+                size = self._settings.tenant_capacity if name[1] else self._settings.capacity
+                door.free = offered = max((size or 0) - used - door.let_in, 0)
+                door.call_waiters()
+                door.let_in += offered - door.free
+                door.free = 0
+
+    async def _insert(
+        self, jobs: Sequence[Record], accepted: list[Record], admission: Admission, most: int
+    ) -> str | None:
+        """Send the next jobs. If one finds no room, return the setting that it ran into."""
+        chunk, bodies, size = [], [], 0
+        for job in jobs[len(accepted) : len(accepted) + most]:
+            chunk.append(job)
+            bodies.append(job.body)
+            self._handles.watched[job.id] = job
+            if (size := size + len(job.body)) > BYTES_PER_BATCH:
+                break
+        rows = [row_of(job, bounded=admission.bounded) for job in chunk]
+        refused = await self._link.outbox.insert(rows, bodies)
+        for job in chunk:
+            if refused and job.id in refused:
+                why, detail = refused[job.id]
+                self._handles.watched.pop(job.id, None)
+                if why == "full":
+                    return detail
+                if why == "dependency":
+                    raise refusals.unknown_dependency(detail)
+                if why != "key":
+                    raise StoreUnavailable(detail, job.id)
+                job = self._holder(job, detail)
+            job.args, job.kwargs, job.body = (), None, b""
+            if job.extras:
+                job.extras.after = ()
+            accepted.append(job)
+        return None
+
+    def _holder(self, job: Record, job_id: str) -> Record:
+        """The handle of the job that has the key. The store has made this client its watcher."""
+        holder = self._handles.watched.get(job_id) or self._host.new_handle(job_id)
+        holder.definition = job.definition
+        return holder
+
+    def _queue_ahead_of(self, job: Record) -> str | None:
+        if job.more.key is not None:  # It may need no room at all.
+            return None
+        if job.tenant is not None and (job.lane, job.tenant) in self._doors:
+            return "tenant_capacity"
+        return "capacity" if (job.lane, "") in self._doors else None
+
+    async def _wait_for_room(
+        self, jobs: Sequence[Record], accepted: list[Record], admission: Admission, bound: str
+    ) -> None:
+        """Return once the next job is in."""
+        job, before = jobs[len(accepted)], len(accepted)
+        if bound == "max_jobs" or admission.wait == 0:
+            raise refusals.full(job, self._settings, bound)
+        deadline = time.monotonic() + (math.inf if admission.wait is None else admission.wait)
+        while len(accepted) == before:
+            if self._closed:
+                raise refusals.stopping()
+            name = job.lane, (job.tenant or "") if bound == "tenant_capacity" else ""
+            door = self._doors.setdefault(name, Door(self._settings))
+            door.users += 1
+            try:
+                await self._pass(door, job, deadline, bound)
+                try:
+                    bound = await self._insert(jobs, accepted, admission, 1) or bound
+                finally:
+                    door.let_in -= 1
+            finally:
+                door.users -= 1
+                if not door.users:
+                    del self._doors[name]
+
+    async def _pass(self, door: Door, job: Record, deadline: float, bound: str) -> None:
+        if door.users == 1:
+            self._link.hurry(_POLL_INTERVAL)
+        try:
+            left = None if deadline == math.inf else deadline - time.monotonic()
+            async with self._clock.timeout(left):
+                await door.acquire(job.priority, job.tenant)
+        except TimeoutError:
+            raise refusals.full(job, self._settings, bound) from None
+        finally:
+            door.let_in -= door.free  # What a cancelled waiter gave back and nobody took
+            door.free = 0

@@ -1,0 +1,135 @@
+"""The handles that users hold, and the mail that concludes them.
+
+The store posts a job's outcome to each client that watches it. So a handle gets its result
+without polling, and even if the job has been pruned by the time that somebody awaits it.
+"""
+
+import time
+from weakref import WeakValueDictionary
+
+from aiopq.backends.durable.bodies import Bodies
+from aiopq.backends.durable.codec import explain
+from aiopq.backends.durable.link import Link
+from aiopq.backends.durable.outbox import Parcel
+from aiopq.backends.durable.rows import letter_of
+from aiopq.backends.durable.wire import Batch, Mail, Reply
+from aiopq.backends.durable.worker import Worker
+from aiopq.jobs.record import Record
+from aiopq.jobs.states import CANCELLED, DEAD, DONE, State
+
+_POLL_INTERVAL = 1.0
+_IDLE_INTERVAL = 5.0  # Only so that `health()` stays true
+
+
+class Handles:
+    def __init__(self, link: Link, worker: Worker, bodies: Bodies) -> None:
+        self.watched: WeakValueDictionary[str, Record] = WeakValueDictionary()
+        self.awaited: dict[str, set[Record]] = {}
+        self.mail_waits = False
+        self._link = link
+        self._worker = worker
+        self._bodies = bodies
+        self._greeting_interval = worker.settings.lease / 4
+        self._greet_at = 0.0
+        self._present = False
+        self._behind = False
+        self._listening = False
+        self._looked_at = 0.0
+
+    def watch(self, job: Record) -> None:
+        if job.id not in self.watched and job.id not in self.awaited:
+            self._link.outbox.tell("watch", id=job.id)
+        elif self.mail_waits or not self._listening:
+            self._link.hurry()
+        self.awaited.setdefault(job.id, set()).add(job)
+
+    def wake_all(self) -> None:
+        for jobs in self.awaited.values():
+            for job in jobs:
+                if job.waiters:
+                    job.waiters.wake_all()
+
+    def next_need(self) -> float:
+        if self.mail_waits and (self.awaited or self._worker.held or self._behind):
+            return 0
+        if self._present:
+            return min(self._looked_at + _POLL_INTERVAL, self._greet_at)
+        return self._looked_at + _IDLE_INTERVAL
+
+    def contribute(self, batch: Batch) -> None:
+        now = self._looked_at = time.monotonic()
+        self.mail_waits = False
+        self._listening = batch["listen"] = self._worker.serves or bool(self.awaited)
+        if "closing" in batch or (self._present and now < self._greet_at):
+            return
+        for job_id, jobs in list(self.awaited.items()):
+            if not any(job.waiters for job in jobs):  # Their waits were given up.
+                self.watched.setdefault(job_id, self.awaited.pop(job_id).pop())
+        if self._worker.serves or self.watched or self.awaited:
+            batch["present"] = self._worker.settings.slots
+            self._greet_at = now + self._greeting_interval
+        elif self._present:
+            batch["absent"] = True
+
+    def receive(self, batch: Batch, parcel: Parcel, reply: Reply) -> None:
+        summary = reply.summary
+        if summary.get("forgotten") and self._present:
+            for job_id in (*self.watched, *self.awaited):
+                self._link.outbox.tell("watch", id=job_id)
+        self._present = "present" in batch or (self._present and "absent" not in batch)
+        if self.watched or self.awaited:
+            lost = set(summary.get("lost", ()))
+            for job, result in parcel.done:
+                if (handles := self._find(job.id)) and job.id + job.more.token not in lost:
+                    self._succeed(job.id, handles, job.definition.name, result)
+        causes = {job.id: verdict.cause for job, verdict, _ in parcel.settled}
+        for mail in summary.get("mail", ()):
+            self._open(mail, reply, causes.get(mail["id"]))
+        self._behind = "more_mail" in summary
+        self.mail_waits |= self._behind
+
+    def _open(self, mail: Mail, reply: Reply, cause: BaseException | None) -> None:
+        job_id = mail["id"]
+        if mail["state"] == CANCELLED and job_id in self._worker.held:
+            self._worker.renew_now()
+        if not (handles := self._find(job_id)):
+            return
+        if mail["state"] == DONE:
+            self._succeed(job_id, handles, mail["task"], mail.get("result", ""))
+        elif mail["state"] == CANCELLED:
+            self._conclude(job_id, handles, CANCELLED)
+        elif mail["state"] == "missing":
+            self._conclude(job_id, handles, None, missing=True)
+        elif (stored := reply.jobs.get(job_id)) and stored[0]["state"] == DEAD:
+            row, body = stored
+            arguments = self._bodies.salvage(self._worker.host.definition(row["task"]), body)
+            self._conclude(job_id, handles, DEAD, letter=letter_of(row, arguments), cause=cause)
+        else:  # It has been replayed or purged since.
+            self._link.outbox.tell("watch", id=job_id)
+
+    def _find(self, job_id: str) -> set[Record] | None:
+        handles = self.awaited.get(job_id)
+        if job := self.watched.get(job_id):
+            return {job, *(handles or ())}
+        return handles
+
+    def _succeed(self, job_id: str, handles: set[Record], task: str, result: str) -> None:
+        try:
+            value = self._bodies.decode_result(self._worker.host.definition(task), result)
+        except Exception as error:
+            unfit = f"job {job_id} is done, but its result does not fit {task}: {explain(error)}"
+            self._conclude(job_id, handles, None, unreadable=unfit)
+            return
+        for job in handles:
+            job.value = value
+        self._conclude(job_id, handles, DONE)
+
+    def _conclude(
+        self, job_id: str, handles: set[Record], state: State | None, **extras: object
+    ) -> None:
+        self.watched.pop(job_id, None)
+        self.awaited.pop(job_id, None)
+        for job in handles:
+            if extras:
+                vars(job.extend()).update(extras)
+            job.conclude(state or job.state)

@@ -1,0 +1,150 @@
+"""Gathers writes while the previous batch is on its way. That is all there is to group commit."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+from aiopq.backends.durable.rows import delay_of
+from aiopq.backends.durable.wire import Batch, Command, Row, Settle, Summary
+from aiopq.errors import StoreUnavailable
+from aiopq.jobs.census import POISONOUS
+from aiopq.jobs.decide import Verdict
+from aiopq.jobs.record import Record
+
+# A store serves nobody else while it applies a batch.
+JOBS_PER_BATCH = 1000
+BYTES_PER_BATCH = 8 * 2**20
+
+
+@dataclass(slots=True)
+class Request:
+    """Jobs to insert, or one command. Without a future it is sent however long that takes."""
+
+    future: asyncio.Future[Any] | None
+    rows: Sequence[Row] = ()
+    bodies: Sequence[bytes] = ()
+    command: Command | None = None
+
+    @property
+    def wanted(self) -> bool:
+        return self.future is None or not self.future.done()
+
+    def give_up(self, error: Exception) -> None:
+        if self.future and not self.future.done():
+            job_id = self.rows[0]["id"] if self.rows else None
+            self.future.set_exception(StoreUnavailable(str(error), job_id))
+
+
+@dataclass(slots=True)
+class Parcel:
+    """What one batch carries. It is sent again until it arrives, less what is no longer wanted."""
+
+    done: list[tuple[Record, str]] = field(default_factory=list)
+    settled: list[tuple[Record, Verdict, bool]] = field(default_factory=list)
+    progress: dict[Record, list[float]] = field(default_factory=dict)
+    requests: list[Request] = field(default_factory=list)
+
+    def fill(self, batch: Batch) -> list[bytes]:
+        """Write the parcel into the batch, and return the bodies of its new jobs."""
+        batch["done"] = [(job.id, job.more.token, result) for job, result in self.done]
+        batch["settle"] = [_settle(*entry) for entry in self.settled]
+        batch["progress"] = [(job.id, job.more.token, it) for job, it in self.progress.items()]
+        batch["insert"], batch["commands"] = [], []
+        bodies: list[bytes] = []
+        for request in self.requests:
+            if not request.wanted:
+                continue
+            if request.command:
+                batch["commands"].append(request.command)
+            else:
+                batch["insert"] += request.rows
+                bodies += request.bodies
+        return bodies
+
+    def answer(self, summary: Summary) -> None:
+        refused, answers = summary.get("refused", {}), summary.get("answers", {})
+        for request in self.requests:
+            if request.future and not request.future.done():
+                command = request.command
+                request.future.set_result(answers.get(command["n"]) if command else refused)
+
+
+class Outbox:
+    def __init__(self, on_write: Callable[[], None]) -> None:
+        self.next = Parcel()
+        self._requests = deque[Request]()
+        self._result_bytes = 0
+        self._on_write = on_write
+        self._numbers = count()
+        self._new_future = asyncio.get_running_loop().create_future
+
+    def __bool__(self) -> bool:
+        return bool(self._requests or self.next.done or self.next.settled)
+
+    def insert(
+        self, rows: Sequence[Row], bodies: Sequence[bytes]
+    ) -> asyncio.Future[dict[str, tuple[str, str]]]:
+        """The result has those of the batch's jobs that were not inserted."""
+        future = self._new_future()
+        self._requests.append(Request(future, rows, bodies))
+        self._on_write()
+        return future
+
+    def ask(self, do: str, **details: Any) -> asyncio.Future[Any]:
+        future = self._new_future()
+        self._command(future, do, details | {"n": str(next(self._numbers))})
+        return future
+
+    def tell(self, do: str, **details: Any) -> None:
+        self._command(None, do, details)
+
+    def complete(self, job: Record, result: str) -> None:
+        self.next.done.append((job, result))
+        self._result_bytes += len(result)
+        self._on_write()
+
+    def settle(self, job: Record, verdict: Verdict, *, linger: bool = False) -> None:
+        self.next.settled.append((job, verdict, linger))
+        self._on_write()
+
+    def take(self) -> Parcel:
+        parcel, self.next = self.next, Parcel()
+        requests, jobs, size = self._requests, 0, 0
+        while len(parcel.done) > 1 and self._result_bytes > BYTES_PER_BATCH:
+            self.next.done.append(entry := parcel.done.pop())
+            self._result_bytes -= len(entry[1])
+        self._result_bytes = sum(len(result) for _, result in self.next.done)
+        while requests and jobs < JOBS_PER_BATCH and size < BYTES_PER_BATCH:
+            parcel.requests.append(request := requests.popleft())
+            jobs += len(request.rows) or 1
+            size += sum(map(len, request.bodies))
+        return parcel
+
+    def give_up(self, parcel: Parcel, error: Exception) -> None:
+        """Fail the calls that somebody waits for."""
+        for request in (*parcel.requests, *self._requests):
+            request.give_up(error)
+        self._requests = deque(request for request in self._requests if request.wanted)
+
+    def _command(self, future: asyncio.Future[Any] | None, do: str, details: Command) -> None:
+        command = {"do": do} | {name: it for name, it in details.items() if it is not None}
+        self._requests.append(Request(future, command=command))
+        self._on_write()
+
+
+def _settle(job: Record, verdict: Verdict, linger: bool) -> Settle:
+    return Settle(
+        id=job.id,
+        token=job.more.token,
+        state=verdict.state,
+        attempt=verdict.attempt,
+        delay=delay_of(verdict.delay),
+        demote=verdict.demote,
+        reason=verdict.reason,
+        error=verdict.error or "",
+        poison=verdict.reason in POISONOUS,
+        linger=linger,
+    )

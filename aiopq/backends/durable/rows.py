@@ -1,0 +1,176 @@
+"""Translates between stored rows and the records and views that the rest of aiopq uses."""
+
+import json
+import math
+from collections import Counter
+from dataclasses import asdict
+from typing import Any
+from urllib.parse import quote, unquote
+
+from aiopq.backends.durable.bodies import Arguments
+from aiopq.backends.durable.wire import Census, LaneCensus, Row, Terms
+from aiopq.jobs.census import lane_stats
+from aiopq.jobs.limits import GateName, describe
+from aiopq.jobs.record import DEBOUNCE_PATIENCE, Record, id_of
+from aiopq.jobs.schedule import Schedule
+from aiopq.jobs.settings import Settings
+from aiopq.jobs.states import DONE, RETRYING, SCHEDULED
+from aiopq.jobs.views import (
+    Backlog,
+    DeadLetter,
+    LaneStats,
+    Progress,
+    Stats,
+    Status,
+    describe_dependencies,
+    trace_id_of,
+    utc,
+)
+from aiopq.timers.rules import Rule
+
+_LARGE_BODY = 32 * 1024  # From here on, claims have to count the bytes.
+
+
+def milliseconds(seconds: float) -> int:
+    return math.ceil(seconds * 1000)
+
+
+def limit_text(name: str) -> str:
+    return quote(name, safe="")
+
+
+def gate_text(gate: GateName) -> str:
+    return f"{limit_text(gate[0])}:{gate[1]}"
+
+
+def parse_gate(text: str) -> GateName:
+    name, _, key = text.partition(":")
+    return unquote(name), key
+
+
+def row_of(job: Record, *, bounded: bool) -> Row:
+    """The row with which to insert a job."""
+    row: Row = {
+        "id": job.id,
+        "task": job.definition.name,
+        "lane": job.lane,
+        "priority": job.priority,
+    }
+    if job.tenant is not None:
+        row["tenant"] = job.tenant
+    if len(job.body) > _LARGE_BODY:
+        row["size"] = len(job.body)
+    if not bounded:
+        row["terms"] = {"unbounded": True}
+    if extras := job.extras:
+        terms = row.pop("terms", Terms())
+        if extras.key is not None:
+            row["key"] = json.dumps([job.definition.name, job.tenant, extras.key])
+        if extras.gates:
+            row["gates"] = list(map(gate_text, extras.gates))
+        if extras.trace:
+            row["trace"] = extras.trace
+        if extras.detached:
+            row["detached"] = True
+        if extras.expires_at is not None:
+            row["deadline"] = milliseconds(extras.expires_at)
+        if extras.expires_in is not None:
+            terms["expires_in"] = milliseconds(extras.expires_in)
+        if extras.at is not None:
+            terms["at"] = milliseconds(extras.at)
+        if extras.delay:
+            terms["delay"] = delay_of(extras.delay)
+        if extras.debounce:
+            terms["debounce"] = terms["delay"]
+            terms["latest"] = milliseconds(DEBOUNCE_PATIENCE * extras.debounce)
+        # A handle knows that its job is done even after the store has pruned it.
+        if after := [id_of(it) for it in extras.after if isinstance(it, str) or it.state != DONE]:
+            terms["after"] = list(dict.fromkeys(after))
+        if terms:
+            row["terms"] = terms
+    return row
+
+
+def delay_of(seconds: float) -> int:
+    """A store's clock rounds down, and nothing may run early."""
+    return milliseconds(seconds) + 1 if seconds else 0
+
+
+def status_of(row: Row) -> Status:
+    def instant(field: str) -> Any:
+        return utc(row[field] / 1000) if field in row else None  # type: ignore[literal-required]
+
+    waiting_for = describe(parse_gate(row["parked"])) if "parked" in row else None
+    if row.get("needs"):
+        waiting_for = describe_dependencies(row["needs"], row["pending"])
+    return Status(
+        id=row["id"],
+        task=row["task"],
+        state=row["state"],
+        lane=row["lane"],
+        priority=row["priority"],
+        tenant=row.get("tenant"),
+        attempt=row.get("attempt", 0),
+        submitted_at=instant("submitted"),
+        due_at=instant("due") if row["state"] in (SCHEDULED, RETRYING) else None,
+        started_at=instant("started"),
+        finished_at=instant("finished"),
+        progress=Progress(*row["progress"]) if "progress" in row else None,
+        waiting_for=waiting_for,
+        error=row.get("error"),
+        reason=row.get("reason"),
+        trace_id=trace_id_of(row.get("trace")),
+    )
+
+
+def letter_of(row: Row, arguments: Arguments) -> DeadLetter:
+    return DeadLetter(
+        id=row["id"],
+        task=row["task"],
+        args=arguments[0],
+        kwargs=arguments[1],
+        lane=row["lane"],
+        priority=row["priority"],
+        tenant=row.get("tenant"),
+        attempts=row.get("attempt", 0),
+        error=row["error"],
+        reason=row["reason"],
+        died_at=utc(row["finished"] / 1000),
+    )
+
+
+def stats_of(census: Census, settings: Settings) -> Stats:
+    alive = (it for it in census["clients"].values() if it["alive_until"] >= census["now"])
+    slots = sum((Counter(client["slots"]) for client in alive), Counter[str]())
+    unused = LaneCensus(record={})
+
+    def age(ready: int | None) -> float:
+        return (census["now"] - ready) / 1000 if ready else 0.0
+
+    def stats(name: str, lane: LaneCensus) -> LaneStats:
+        groups: dict[tuple[int, str | None], tuple[int, float]] = {}
+        for priority, tenant, size, ready in lane.get("lines", ()):  # Demoted jobs have their own.
+            count, oldest = groups.get((priority, tenant or None), (0, 0.0))
+            groups[priority, tenant or None] = count + size, max(oldest, age(ready))
+        return lane_stats(
+            lane["record"],
+            workers=slots[name],
+            capacity=lane["record"].get("capacity", settings.capacity),
+            paused=lane["record"].get("paused", False),
+            stale=lane.get("stale", 0),
+            top_priority_age=age(lane.get("top_ready")),
+            oldest_age=age(lane.get("oldest_ready")),
+            backlogs=(Backlog(*group, *figures) for group, figures in groups.items()),
+        )
+
+    lanes = dict.fromkeys(settings.slots, unused) | dict(sorted(census["lanes"].items()))
+    return Stats({name: stats(name, lane) for name, lane in lanes.items()}, census["dead"])
+
+
+def schedule_text(schedule: Schedule) -> str:
+    return json.dumps(asdict(schedule))
+
+
+def parse_schedule(text: str) -> Schedule:
+    fields = json.loads(text)
+    return Schedule(**fields | {"rule": Rule(**fields["rule"])})

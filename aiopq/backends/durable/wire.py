@@ -1,0 +1,244 @@
+"""What passes between the durable backend and a store.
+
+All of it is plain JSON. Times are milliseconds since the epoch, by the store's clock, and a
+field that has no value is left out.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NotRequired, Protocol, Required, TypedDict
+
+from aiopq.backends.port import Query
+from aiopq.errors import StoreError, StoreUnavailable
+from aiopq.jobs.limits import SUSPECTS
+from aiopq.jobs.states import Reason, State
+
+FORMAT_VERSION = 1
+BYTES_PER_CLAIM = 32 * 2**20
+BYTES_PER_MAIL = 256 * 1024
+SUSPECTS_GATE = f"{SUSPECTS.name}:"
+
+
+class Terms(TypedDict, total=False):
+    """The part of a submit that the store acts on and does not keep."""
+
+    unbounded: bool
+    delay: int
+    at: int
+    expires_in: int
+    debounce: int
+    latest: int  # How long after the first submit a debounced job is due at the latest
+    after: list[str]
+
+
+class Row(TypedDict, total=False):
+    """A job without its arguments. docs/formats.md says what each field means."""
+
+    id: Required[str]
+    task: Required[str]
+    lane: Required[str]
+    priority: Required[int]
+    tenant: str
+    key: str
+    gates: list[str]
+    deadline: int
+    trace: dict[str, str]
+    detached: bool
+    size: int
+    watchers: list[str]
+    terms: Terms  # Only on its way in
+
+    state: State
+    attempt: int
+    crashes: int
+    demoted: bool
+    depth: int
+    waiter: str
+    place: int
+    submitted: int
+    due: int
+    ready: int
+    started: int
+    finished: int
+    unknown_since: int
+    pending: int
+    needed: bool
+    rank: int
+    parked: str
+    holds: list[str]
+    token: str
+    progress: list[float]
+    error: str
+    reason: Reason
+    needs: list[str]  # Only on its way out: some of the jobs that it waits for
+
+    # SQLite keeps these in the row; Redis has them in its sorted sets.
+    number: int
+    queue: str
+    level: int
+    arrival: int
+    alarm: int
+    lease: int
+    retired: int
+
+
+class Settle(TypedDict):
+    id: str
+    token: str
+    state: State
+    attempt: int
+    delay: int
+    demote: int
+    reason: Reason
+    error: str
+    poison: bool
+    linger: bool  # The attempt goes on, so the lease stays.
+
+
+class Turn(TypedDict, total=False):
+    """Where a policy stands in one queue."""
+
+    starts: int
+    last: int  # The level of the latest start
+    cursor: int  # The level of the latest reserved turn
+    edge: int  # The latest arrival that belongs to the frontier
+
+
+class Wish(TypedDict):
+    lane: str
+    count: int
+    turn: Turn
+    awaited_only: bool
+
+
+class Grant(TypedDict):
+    ids: NotRequired[list[str]]
+    reserved: NotRequired[list[str]]  # Those that had a reserved turn
+    turn: Turn
+    more: bool
+
+
+class Rules(TypedDict):
+    """The settings and decisions that the store applies on this process's behalf."""
+
+    lease: int
+    period: int
+    frontier: bool
+    capacity: int
+    tenant_capacity: int
+    max_jobs: int
+    limits: dict[str, tuple[int, int, int]]
+
+
+class Upkeep(TypedDict):
+    reclaim_before: int
+    keep: int
+    max_finished: int
+    suspect_after: int
+    dead_after: int
+
+
+Command = dict[str, Any]  # "do" names it, and "n", if it is there, asks for an answer.
+
+
+class Batch(TypedDict, total=False):
+    client: Required[str]
+    number: Required[int]  # Sending the same number again must not repeat its effects.
+    rules: Required[Rules]
+    present: dict[str, int]  # A sign of life, with the process's slots
+    absent: bool  # It needs no more mail.
+    closing: bool  # This is its last batch.
+    listen: bool  # It wants hints of changes until its next batch.
+    renew: list[tuple[str, str]]  # Id and token
+    progress: list[tuple[str, str, list[float]]]
+    done: list[tuple[str, str, str]]  # Id, token and result
+    settle: list[Settle]
+    insert: list[Row]
+    commands: list[Command]
+    upkeep: Upkeep
+    claim: list[Wish]
+    rooms: list[tuple[str, str]]  # Lanes, and tenants or "", whose waiting jobs to count
+
+
+class Mail(TypedDict):
+    id: str
+    state: State | Literal["missing"]
+    task: NotRequired[str]
+    result: NotRequired[str]
+
+
+class Summary(TypedDict, total=False):
+    now: Required[int]
+    next: int  # When upkeep next has something to do
+    forgotten: bool  # The store had no sign of life from this client, so it kept no mail.
+    lost: list[str]  # Id and token, joined, of each lease that no longer counts
+    refused: dict[str, tuple[str, str]]  # For each job that was not inserted: why, and a detail
+    answers: dict[str, Any]
+    granted: list[Grant]
+    rooms: list[int]
+    mail: list[Mail]
+    more_mail: bool
+    died: list[str]  # The jobs whose death the store's guards brought about
+    ticks: list[str]  # The schedules that are due
+
+
+Stored = tuple[Row, bytes]
+
+
+@dataclass(slots=True)
+class Reply:
+    summary: Summary
+    jobs: dict[str, Stored]  # Those that are granted, have died, or are dead by the mail
+
+
+class LaneCensus(TypedDict, total=False):
+    record: Required[dict[str, Any]]  # Its capacity, whether it is paused, and its counts
+    stale: int
+    oldest_ready: int
+    lines: list[tuple[int, str, int, int]]  # Priority, tenant, size and the first's ready time
+    top_ready: int
+
+
+class Census(TypedDict):
+    now: int
+    lanes: dict[str, LaneCensus]
+    clients: dict[str, dict[str, Any]]
+    dead: int
+
+
+class Refusal(StoreUnavailable):
+    """The store answered, and applied nothing. Trying again soon is unlikely to help."""
+
+
+class Store(Protocol):
+    """Sorts and guards, and decides nothing. Its only errors are `StoreError`s."""
+
+    async def open(self, client: str, on_change: Callable[[bool, bool], None]) -> float:
+        """Return the seconds for which the store has been up.
+
+        `on_change(work, mail)` hints at what another process may have written.
+        """
+
+    async def close(self) -> None: ...
+
+    async def exchange(self, batch: Batch, bodies: Sequence[bytes]) -> Reply:
+        """Apply the batch atomically. There is a body for each job to insert."""
+
+    async def load(self, ids: Sequence[str], bodies: bool) -> list[Stored]: ...
+
+    async def page(self, query: Query, bodies: bool) -> list[Stored]: ...
+
+    async def census(self, detailed: bool) -> Census:
+        """Without `detailed`, only each lane's record is filled in."""
+
+    async def schedules(self, name: str | None) -> list[str]: ...
+
+
+def check_format(found: int | None, where: str) -> None:
+    if found is None:
+        raise StoreError(f"there is no aiopq store in {where}; is the URL right, and the name?")
+    if found > FORMAT_VERSION:
+        raise Refusal(
+            f"{where} has format version {found}, and this aiopq only knows {FORMAT_VERSION}; "
+            "upgrade aiopq"
+        )

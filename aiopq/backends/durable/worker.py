@@ -1,0 +1,268 @@
+"""This process as a worker: its claims, its leases, and its share of the store's upkeep."""
+
+import math
+import time
+from collections import deque
+from typing import Any
+
+from aiopq.backends.durable.bodies import Bodies
+from aiopq.backends.durable.codec import explain
+from aiopq.backends.durable.link import Link
+from aiopq.backends.durable.outbox import Parcel
+from aiopq.backends.durable.rows import letter_of, milliseconds, parse_gate
+from aiopq.backends.durable.wire import Batch, Reply, Row, Stored, Turn, Upkeep, Wish
+from aiopq.backends.port import Host
+from aiopq.jobs.decide import (
+    CRASHES_TO_DIE,
+    CRASHES_TO_SUSPECT,
+    Verdict,
+    describe_error,
+    leave_for_another_worker,
+    put_back,
+)
+from aiopq.jobs.record import Record
+from aiopq.jobs.settings import Settings
+from aiopq.jobs.states import CANCELLED, DEAD, DONE, RETRYING, RUNNING
+
+MAX_FINISHED = 100_000
+_POLL_INTERVAL = 1.0  # A store's hints can get lost.
+_RENEWALS_PER_LEASE = 4
+_LARGEST_CLAIM = 1000
+
+
+class Worker:
+    def __init__(self, settings: Settings, host: Host, link: Link, bodies: Bodies) -> None:
+        self.settings = settings
+        self.host = host
+        self.link = link
+        self.bodies = bodies
+        self.serves = any(settings.slots.values())
+        self.feeds = {lane: StoreFeed(self, lane) for lane in settings.slots}
+        self.held: dict[str, Record] = {}
+        self.stopping = self.stopped = False
+        self._renew_at = math.inf
+        self._upkeep_at = 0.0
+
+    @property
+    def busy(self) -> bool:
+        """Whether an attempt whose outcome still counts runs here."""
+        return any(job.state == RUNNING for job in self.held.values())
+
+    def renew_now(self) -> None:
+        """Find out at once which of the jobs here have been cancelled."""
+        self._renew_at = 0
+
+    def hint_of_work(self) -> None:
+        for feed in self.feeds.values():
+            feed.may_have_more = True
+            feed.hungry()
+
+    def stop(self, *, for_good: bool) -> None:
+        self.stopping, self.stopped = True, for_good
+        for feed in self.feeds.values():
+            feed.return_unstarted()
+
+    def next_need(self) -> float:
+        if any(feed.may_have_more and feed.wish() for feed in self.feeds.values()):
+            return 0
+        return min(self._renew_at, self._upkeep_at if self.serves else math.inf)
+
+    def contribute(self, batch: Batch) -> None:
+        now, settings = time.monotonic(), self.settings
+        if now >= self._renew_at:
+            batch["renew"] = [(job_id, job.more.token) for job_id, job in self.held.items()]
+            self._renew_at = math.inf
+        if not self.serves or "closing" in batch:
+            return
+        # After an outage the other workers have not had their chance to renew either.
+        calm = now > self.link.troubled_at + settings.lease
+        batch["upkeep"] = Upkeep(
+            reclaim_before=int(self.link.epoch() * 1000) if calm else 0,
+            keep=milliseconds(settings.keep),
+            max_finished=MAX_FINISHED if settings.max_finished is None else settings.max_finished,
+            suspect_after=CRASHES_TO_SUSPECT,
+            dead_after=CRASHES_TO_DIE,
+        )
+        self._upkeep_at = now + _POLL_INTERVAL
+        batch["claim"] = [wish for feed in self.feeds.values() if (wish := feed.wish())]
+        for wish in batch["claim"]:
+            self.feeds[wish["lane"]].may_have_more = False
+
+    def receive(self, batch: Batch, parcel: Parcel, reply: Reply) -> None:
+        summary, link = reply.summary, self.link
+        lost = set(summary.get("lost", ()))
+        for job_id, token in batch.get("renew", ()) if lost else ():
+            if job_id + token in lost:
+                self.lose(job_id)
+        for job, verdict, _ in parcel.settled:
+            if job.id + job.more.token not in lost:
+                self._report(job, verdict, reply)
+        for job_id in summary.get("died", ()):
+            if stored := reply.jobs.get(job_id):
+                self._report_death(self.record_of(stored[0]), stored, None)
+        token = f"{link.client}:{batch['number']}"
+        for wish, grant in zip(batch.get("claim", ()), summary.get("granted", ()), strict=False):
+            feed, reserved = self.feeds[wish["lane"]], set(grant.get("reserved", ()))
+            feed.turn = grant["turn"]
+            feed.may_have_more |= grant["more"]
+            for job_id in grant.get("ids", ()):
+                # A reply that comes late may grant a job that has been reclaimed since.
+                if (stored := reply.jobs.get(job_id)) and stored[0].get("token") == token:
+                    feed.inbox.append((self._hold(stored[0]), stored, job_id in reserved))
+            if self.stopped or (self.stopping and not wish["awaited_only"]):
+                feed.return_unstarted()
+            elif feed.inbox:
+                self.host.wake(wish["lane"])
+        if self.held:
+            granted = summary["now"] / 1000 - link.offset
+            interval = self.settings.lease / _RENEWALS_PER_LEASE
+            self._renew_at = min(self._renew_at, granted + interval)
+        if not self.busy:
+            self.host.changed.set()
+        if "next" in summary:
+            self._upkeep_at = min(self._upkeep_at, summary["next"] / 1000 - link.offset)
+        for name in summary.get("ticks", ()):
+            self.host.expect_tick(name, 0)
+
+    def record_of(self, row: Row) -> Record:
+        """The job without its arguments, with its times on this process's clock."""
+        definition = self.host.definition(row["task"])
+        job = Record(definition, (), None, row["lane"], row["priority"], row.get("tenant"))
+        job.known_id = row["id"]
+        job.attempt = row.get("attempt", 0)
+        job.submitted = row.get("ready", row["submitted"]) / 1000 - self.link.offset
+        extras = job.extend()
+        extras.token = row.get("token", "")
+        if "trace" in row:
+            extras.trace = row["trace"]
+        if "detached" in row:
+            extras.detached = True
+        if "deadline" in row:
+            extras.deadline = row["deadline"] / 1000 - self.link.offset
+        if "error" in row:
+            extras.error = row["error"]
+        if "depth" in row:
+            extras.depth = row["depth"]
+        if "holds" in row:
+            extras.holds = tuple(map(parse_gate, row["holds"]))
+        return job
+
+    def lose(self, job_id: str) -> None:
+        """End the attempt of a job that has been cancelled or reclaimed."""
+        if (job := self.held.get(job_id)) and job.state == RUNNING:
+            job.state = CANCELLED
+            self.host.interrupt(job)
+
+    def release(self, job: Record) -> bool:
+        """Stop renewing the job's lease, and say whether it was still held."""
+        if held := self.held.get(job.id) is job:
+            del self.held[job.id]
+        return held
+
+    def _hold(self, row: Row) -> Record:
+        self.lose(row["id"])  # An attempt under an earlier lease may still run here.
+        job = self.held[row["id"]] = self.record_of(row)
+        job.state = RUNNING
+        return job
+
+    def _report(self, job: Record, verdict: Verdict, reply: Reply) -> None:
+        if verdict.state == RETRYING:
+            job.priority -= verdict.demote
+            self.host.retried(job, verdict)
+        elif verdict.state == DEAD and (stored := reply.jobs.get(job.id)):
+            self._report_death(job, stored, verdict.cause)
+
+    def _report_death(self, job: Record, stored: Stored, cause: BaseException | None) -> None:
+        row, body = stored
+        if row["state"] == DEAD:
+            self.host.died(job, letter_of(row, self.bodies.salvage(job.definition, body)), cause)
+
+
+class StoreFeed:
+    """A lane's claimed jobs. There are never more of them than it has free slots."""
+
+    def __init__(self, worker: Worker, lane: str) -> None:
+        self.inbox = deque[tuple[Record, Stored, bool]]()
+        self.turn = Turn()
+        self.may_have_more = True
+        self.reserved_turn = False
+        self._worker = worker
+        self._lane = lane
+        self._outbox = worker.link.outbox
+
+    def wish(self) -> Wish | None:
+        worker = self._worker
+        count = min(worker.host.free_slots(self._lane) - len(self.inbox), _LARGEST_CLAIM)
+        # While it stops, a process only takes on what its running jobs may be waiting for.
+        if count <= 0 or worker.stopped or (worker.stopping and not worker.host.any_job_awaits()):
+            return None
+        return Wish(lane=self._lane, count=count, turn=self.turn, awaited_only=worker.stopping)
+
+    def hungry(self) -> None:
+        if self.may_have_more and self.wish():
+            self._worker.link.hurry()
+
+    def take(self, now: float) -> Record | None:
+        while self.inbox:
+            job, stored, self.reserved_turn = self.inbox.popleft()
+            job.started = now
+            if job.state != RUNNING:
+                self.settle(job, put_back(job))
+            elif job.definition.function:
+                self._unpack(job, stored[1])
+                return job
+            elif self._is_orphan(stored[0]):
+                name = job.definition.name
+                error = LookupError(f"no worker that took this job knows a task named {name!r}")
+                job.extend().unusable = "unknown_task", error
+                return job
+            else:
+                self.settle(job, leave_for_another_worker(job))
+        return None
+
+    def complete(self, job: Record, value: Any) -> None:
+        try:
+            result = (
+                "" if value is None else self._worker.bodies.encode_result(job.definition, value)
+            )
+        except Exception as error:
+            # The work is done, and doing it again would end the same way.
+            self.settle(
+                job, Verdict(DEAD, job.attempt, "failed", describe_error(error), cause=error)
+            )
+            return
+        job.state = DONE
+        if self._worker.release(job):
+            self._outbox.complete(job, result)
+
+    def settle(self, job: Record, verdict: Verdict) -> None:
+        job.state = verdict.state
+        if self._worker.release(job):
+            self._outbox.settle(job, verdict)
+
+    def forestall(self, job: Record, verdict: Verdict) -> None:
+        if verdict.state == DEAD:
+            job.state = DEAD
+            self._outbox.settle(job, verdict, linger=True)
+        else:
+            self.settle(job, verdict)
+
+    def return_unstarted(self) -> None:
+        while self.inbox:
+            job, _, _ = self.inbox.popleft()
+            self.settle(job, put_back(job))
+
+    def _unpack(self, job: Record, body: bytes) -> None:
+        extras = job.extend()
+        try:
+            header, (job.args, job.kwargs) = self._worker.bodies.decode(job.definition, body)
+        except Exception as error:
+            message = f"the stored arguments do not fit {job.definition.name}: {explain(error)}"
+            extras.unusable = "undecodable", ValueError(message)
+        else:
+            if len(header) > 1:
+                extras.timeout, extras.carried = header.get("timeout"), header.get("carried")
+
+    def _is_orphan(self, row: Row) -> bool:
+        waited = (row["started"] - row.get("unknown_since", row["started"])) / 1000
+        return waited >= self._worker.settings.unknown_task_ttl

@@ -1,0 +1,158 @@
+-- Gates: the permits of one limit for one key. aiopq/jobs/limits.py explains promises and ranks.
+
+local UNBEATABLE, EXACT_STARTS = 1000, 256
+local touched_gates = {}
+
+-- A process that knows the limit has the last word on its bounds.
+local function gate_of(name)
+  if touched_gates[name] then
+    return touched_gates[name]
+  end
+  local gate = records.gates[name] or { bounds = { 0, 0, 0 }, held = 0, parked = 0, recent = 0, promises = {}, window = {}, turn = {} }
+  gate.bounds = rules.limits[string.match(name, "^[^:]*")] or gate.bounds
+  local window = {}
+  for _, entry in ipairs(gate.window) do
+    if entry[1] + gate.bounds[3] < now then
+      gate.recent = gate.recent - entry[2]
+    else
+      window[#window + 1] = entry
+    end
+  end
+  gate.window, touched_gates[name] = window, gate
+  return gate
+end
+
+local function load_gates(some_jobs)
+  local names = {}
+  for _, job in ipairs(some_jobs) do
+    for _, name in ipairs(job.gates or {}) do
+      names[#names + 1] = name
+    end
+  end
+  load_records("gates", names)
+end
+
+local function room_for(gate, rank)
+  local concurrency, rate = gate.bounds[1], gate.bounds[2]
+  local free = concurrency > 0 and concurrency - gate.held or math.huge
+  if rate > 0 then
+    free = min(free, rate - gate.recent)
+  end
+  for promised, count in pairs(gate.promises) do
+    if tonumber(promised) >= rank then
+      free = free - count
+    end
+  end
+  return free
+end
+
+local function rank_of(priority)
+  return rules.frontier and UNBEATABLE or priority
+end
+
+local function count_promises(job, change)
+  local rank = string.format("%d", job.rank)
+  for _, name in ipairs(job.gates) do
+    local promises = gate_of(name).promises
+    local count = (promises[rank] or 0) + change
+    promises[rank] = count > 0 and count or nil
+  end
+end
+
+local function park(job, name)
+  local gate = gate_of(name)
+  gate.parked, job.parked = gate.parked + 1, name
+  join(job, "gate:" .. name)
+end
+
+-- Take a waiting job out of its gates' books.
+local function leave_gates(job)
+  if job.parked then
+    local gate = gate_of(job.parked)
+    leave(job, "gate:" .. job.parked)
+    gate.parked, job.parked = gate.parked - 1, nil
+  elseif job.rank then
+    count_promises(job, -1)
+    job.rank = nil
+  end
+end
+
+-- Promise the job a permit of each gate, or else park it. A newcomer parks where others are.
+local function promise(job, again, rank)
+  rank = rank or rank_of(job.priority)
+  for _, name in ipairs(job.gates) do
+    local gate = gate_of(name)
+    if (gate.parked > 0 and not again) or room_for(gate, rank) <= 0 then
+      park(job, name)
+      return false
+    end
+  end
+  job.rank = rank
+  count_promises(job, 1)
+  return true
+end
+
+local function count_start(gate)
+  gate.held = gate.held + 1
+  if gate.bounds[2] == 0 then
+    return
+  end
+  local window, size = gate.window, #gate.window
+  local coarse = size > EXACT_STARTS and now - window[size - 1][1] < gate.bounds[3] / EXACT_STARTS
+  if coarse or (size > 0 and window[size][1] == now) then
+    window[size] = { now, window[size][2] + 1 }
+  else
+    window[size + 1] = { now, 1 }
+  end
+  gate.recent = gate.recent + 1
+end
+
+-- Turn the job's promises into permits or, if one went to a better claim, park it.
+local function take_permits(job)
+  local rank = job.rank
+  leave_gates(job)
+  for _, name in ipairs(job.gates) do
+    if room_for(gate_of(name), rank + 1) <= 0 then
+      park(job, name)
+      return false
+    end
+  end
+  job.holds = {}
+  for i, name in ipairs(job.gates) do
+    count_start(gate_of(name))
+    job.holds[i] = name
+  end
+  return true
+end
+
+local function return_permits(job)
+  for _, name in ipairs(job.holds) do
+    local gate = gate_of(name)
+    gate.held = gate.held - 1
+  end
+  job.holds = nil
+end
+
+-- How many parked jobs could pass. The queues must have been flushed.
+local function may_pass(name)
+  local gate = gate_of(name)
+  if gate.parked == 0 or room_for(gate, UNBEATABLE) <= 0 then
+    return 0
+  end
+  local top = levels_of("gate:" .. name, 1)[1]
+  return top and min(room_for(gate, rank_of(floor((top + 1) / 2))), gate.parked) or 0
+end
+
+-- Save each gate with the time of its next review, or forget one that has gone idle.
+local function save_gates()
+  for name, gate in pairs(touched_gates) do
+    local entry = gate.window[gate.parked > 0 and 1 or #gate.window]
+    local due = may_pass(name) > 0 and now or entry and entry[1] + gate.bounds[3] + 1
+    local in_use = due or gate.held > 0 or gate.parked > 0 or next(gate.promises)
+    if due or gate.due then
+      set_due("gates", name, due)
+    end
+    gate.due = due
+    save_record("gates", name, in_use and gate or false)
+  end
+end

@@ -1,0 +1,148 @@
+-- What workers do for everyone. Each step is bounded, and the next exchange does the rest.
+
+local STEP = 500
+
+local function promote()
+  local ids = due_by(TIMERS, now, STEP)
+  load_jobs(ids)
+  for _, id in ipairs(ids) do
+    sorted[TIMERS][id] = false
+    route(jobs[id])
+  end
+end
+
+local function reclaim(upkeep)
+  local ids = due_by(LEASES, min(upkeep.reclaim_before, now), STEP)
+  load_jobs(ids)
+  for _, id in ipairs(ids) do
+    local job = jobs[id]
+    end_lease(job)
+    if job.state == "running" then
+      job.crashes, job.attempt = (job.crashes or 0) + 1, job.attempt > 1 and job.attempt - 1 or nil
+      if job.crashes >= upkeep.dead_after then
+        count(job.lane, "poison", 1)
+        kill(job, "crashed", "its worker vanished " .. job.crashes .. " times while it ran")
+      else
+        if job.crashes == upkeep.suspect_after then
+          job.gates = job.gates or {}
+          append(job.gates, SUSPECTS)
+        end
+        offer(job, true)
+      end
+    end
+  end
+end
+
+-- Tell the dependents of finished jobs. A death finishes a job too, and so travels down a chain.
+local function resolve()
+  local outcomes, stored = {}, call("ZRANGE", RESOLVING, 0, STEP - 1, "WITHSCORES")
+  resolving = {}
+  for i = 1, #stored, 2 do
+    outcomes[stored[i]] = stored[i + 1] == "1" and "done" or "lost"
+    append(resolving, stored[i])
+  end
+  local budget, position = STEP, 1
+  while budget > 0 and resolving[position] do
+    local id = resolving[position]
+    local dependents = edges_of(BLOCKS, id, budget)
+    if #dependents < budget then
+      sorted[RESOLVING][id] = false
+    end
+    budget, position = budget - max(#dependents, 1), position + 1
+    load_jobs(dependents)
+    for _, dependent in ipairs(dependents) do
+      local job = jobs[dependent]
+      unlink(dependent, id)
+      if job.pending and outcomes[id] == "done" then
+        job.pending, changed[dependent] = job.pending > 1 and job.pending - 1 or nil, job
+        route(job)
+      elseif job.pending then
+        doom(job, id, job_of(id) and jobs[id].state or "dead or cancelled")
+      end
+    end
+  end
+end
+
+local function review_gates()
+  local names, budget = {}, STEP
+  for name, gate in pairs(touched_gates) do
+    names[#names + 1] = gate.parked > 0 and name or nil
+  end
+  for _, name in ipairs(names) do
+    local room = min(may_pass(name), budget)
+    if room > 0 then
+      local ids, reserved = pick("gate:" .. name, room, gate_of(name).turn)
+      local ranks = {}
+      for _, id in ipairs(reserved) do
+        ranks[id] = UNBEATABLE
+      end
+      for _, id in ipairs(ids) do
+        leave_gates(jobs[id])
+        offer(jobs[id], true, ranks[id])
+      end
+      budget = budget - #ids
+    end
+  end
+end
+
+local function prune(upkeep)
+  local size = call("LLEN", RETIRED)
+  local excess, ids = size - upkeep.max_finished, {}
+  local function is_due(position, entry)
+    return position <= excess or tonumber(string.sub(entry, 33)) + upkeep.keep <= now
+  end
+  if size == 0 or not is_due(1, call("LINDEX", RETIRED, 0)) then
+    return
+  end
+  local most = STEP + #batch.done
+  for position, entry in ipairs(call("LRANGE", RETIRED, 0, (excess > 0 and min(excess, most) or most) - 1)) do
+    if not is_due(position, entry) then
+      break
+    end
+    ids[position] = string.sub(entry, 1, 32)
+  end
+  write("LTRIM", RETIRED, #ids, -1)
+  load_jobs(ids)
+  for _, id in ipairs(ids) do
+    forget(jobs[id])
+  end
+  summary.next = #ids == most and now or nil
+end
+
+local function forget_client(client)
+  save_record("clients", client, false)
+  set_due("clients", client, false)
+  write("DEL", PREFIX .. "mail:" .. client)
+end
+
+local function tend(upkeep)
+  flush_sorted()
+  promote()
+  reclaim(upkeep)
+  if lists.died[1] then
+    flush_sorted()
+  end
+  resolve()
+  for _, name in ipairs(due_by(PREFIX .. "gates:due", now, STEP)) do
+    gate_of(name)
+  end
+  for _, client in ipairs(due_by(PREFIX .. "clients:due", min(upkeep.reclaim_before, now), 10)) do
+    forget_client(client)
+  end
+  lists.ticks = due_by(PREFIX .. "schedules:due", now, 100)
+end
+
+-- When there is next something to do. All writes must have been flushed.
+local function plan(upkeep)
+  local function first_after(key, time)
+    local score = call("ZRANGEBYSCORE", key, time, "+inf", "WITHSCORES", "LIMIT", 0, 1)[2]
+    summary.next = score and min(summary.next or math.huge, tonumber(score)) or summary.next
+  end
+  first_after(TIMERS, "-inf")
+  first_after(RESOLVING, "-inf")
+  first_after(PREFIX .. "gates:due", "-inf")
+  first_after(PREFIX .. "schedules:due", now + 1)
+  if upkeep.reclaim_before > 0 then
+    first_after(LEASES, "-inf")
+  end
+end

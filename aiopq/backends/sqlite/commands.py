@@ -1,0 +1,135 @@
+"""The commands of a batch. Each is the method of that name."""
+
+from typing import Any
+
+from aiopq.backends.durable.wire import SUSPECTS_GATE, Command, Row
+from aiopq.backends.sqlite.flow import Flow, set_gates, set_priority
+from aiopq.backends.sqlite.inserts import first_lost, insert
+from aiopq.jobs.states import CANCELLED, DEAD, DONE, FINAL, RUNNING
+
+_FORGOTTEN_BY_REPLAY = (
+    *("attempt", "crashes", "deadline", "demoted", "depth", "error", "finished", "progress"),
+    *("reason", "started", "waiter"),
+)
+
+
+class Commands:
+    def __init__(self, flow: Flow) -> None:
+        self._flow = flow
+        self._ledger = flow.ledger
+
+    def obey(self, commands: list[Command]) -> None:
+        self._ledger.load(command["id"] for command in commands if "id" in command)
+        for command in commands:
+            answer = getattr(self, command["do"])(command)
+            if "n" in command:
+                self._flow.summary["answers"][command["n"]] = answer
+
+    def watch(self, command: Command) -> None:
+        flow = self._flow
+        if not (job := self._ledger.jobs[command["id"]]):
+            flow.mailboxes[flow.client].append({"id": command["id"], "state": "missing"})
+        elif job["state"] == DONE:
+            self._ledger.flush_jobs()
+            result = self._ledger.tables.value("body", job["number"]) or b""
+            flow.post(flow.client, job, result.decode(errors="replace"))
+        elif job["state"] in FINAL:
+            flow.post(flow.client, job)
+        else:
+            flow.watch(job, flow.client)
+
+    def cancel(self, command: Command) -> bool:
+        if job := self._unfinished(command):
+            if "token" in job:  # Its worker must hear of it. The lease holds until it has.
+                self._flow.watch(job, job["token"].partition(":")[0])
+            self._flow.finish(job, CANCELLED)
+        return job is not None
+
+    def reprioritize(self, command: Command) -> bool:
+        if not (job := self._unfinished(command)) or job["state"] == RUNNING:
+            return False
+        with self._flow.refiling(job):
+            set_priority(job, command["priority"])
+        return True
+
+    def urge(self, command: Command) -> None:
+        if not (job := self._unfinished(command)):
+            return
+        with self._flow.refiling(job):
+            set_priority(job, max(command["priority"], job["priority"]))
+            if command["depth"] > job.get("depth", 0):
+                job["depth"] = command["depth"]
+            job.pop("waiter", None)
+            if "waiter" in command:
+                job["waiter"] = command["waiter"]
+            if "acquit" in command:
+                _acquit(job)
+
+    def replay(self, command: Command) -> tuple[str, str]:
+        flow, ledger, after = self._flow, self._ledger, command.get("after", [])
+        if not (job := self._dead(command)):
+            return "missing", ""
+        if "key" in job and (holder := ledger.record("keys", job["key"])):
+            return "key", holder
+        if lost := first_lost(flow, after):
+            return "dependency", lost["id"]
+        if "key" in job:
+            ledger.save_record("keys", job["key"], job["id"])
+        ledger.counters["dead"] -= 1
+        ledger.save_record("resolving", job["id"], None)
+        fields: Any = job
+        for field in _FORGOTTEN_BY_REPLAY:
+            fields.pop(field, None)
+        job["submitted"], job["detached"] = flow.now, True
+        _acquit(job)
+        flow.link(job, after)
+        flow.route(job)
+        return "replayed", job["task"]
+
+    def purge(self, command: Command) -> bool:
+        if job := self._dead(command):
+            self._ledger.counters["dead"] -= 1
+            self._ledger.delete([job["number"]])
+            self._ledger.jobs[job["id"]] = None
+        return job is not None
+
+    def lane(self, command: Command) -> bool:
+        settings = {name: command[name] for name in ("capacity", "paused") if name in command}
+        self._ledger.save_record(
+            "lanes", command["lane"], self._flow.lane(command["lane"]) | settings
+        )
+        return True
+
+    def rejected(self, command: Command) -> None:
+        self._flow.count(command["lane"], "rejections")
+
+    def save_schedule(self, command: Command) -> bool:
+        stored = self._ledger.record("schedules", command["name"])
+        if (stored["version"] if stored else "") != command["expected"]:
+            return False
+        value = {"version": command["version"], "text": command["text"]}
+        self._ledger.save_record("schedules", command["name"], value, command.get("due"))
+        if "job" in command:
+            insert(self._flow, command["job"].copy(), command["body"].encode())
+        return True
+
+    def remove_schedule(self, command: Command) -> bool:
+        existed = self._ledger.record("schedules", command["name"]) is not None
+        self._ledger.save_record("schedules", command["name"], None)
+        return existed
+
+    def _unfinished(self, command: Command) -> Row | None:
+        job = self._ledger.jobs[command["id"]]
+        return job if job and job["state"] not in FINAL else None
+
+    def _dead(self, command: Command) -> Row | None:
+        job = self._ledger.jobs[command["id"]]
+        if not job or job["state"] != DEAD:
+            return None
+        if "token" in job:  # Its thread still runs.
+            self._flow.end_lease(job)
+        return job
+
+
+def _acquit(job: Row) -> None:
+    set_gates(job, (gate for gate in job.get("gates", ()) if gate != SUSPECTS_GATE))

@@ -1,0 +1,126 @@
+"""One exchange, in one transaction."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic_core import from_json
+
+from aiopq.backends.durable.wire import (
+    BYTES_PER_CLAIM,
+    BYTES_PER_MAIL,
+    Batch,
+    Grant,
+    Reply,
+    Row,
+    Wish,
+    check_format,
+)
+from aiopq.backends.sqlite.commands import Commands
+from aiopq.backends.sqlite.flow import Flow
+from aiopq.backends.sqlite.inserts import insert_all
+from aiopq.backends.sqlite.ledger import Ledger
+from aiopq.backends.sqlite.outcomes import apply_outcomes
+from aiopq.backends.sqlite.tables import Tables, as_json
+from aiopq.backends.sqlite.upkeep import STEP, forget_client, next_due, prune, read_agenda, tend
+from aiopq.jobs.states import BLOCKED, DEAD, QUEUED, RUNNING
+
+
+def exchange(tables: Tables, batch: Batch, bodies: Sequence[bytes]) -> Reply:
+    with tables.transaction("BEGIN IMMEDIATE"):
+        ledger = Ledger(tables, batch["client"])
+        check_format(ledger.format, "the SQLite file")
+        flow = Flow(ledger, batch)
+        summary, upkeep = flow.summary, batch.get("upkeep")
+        agenda = read_agenda(flow) if upkeep else None
+        _greet(flow, batch)
+        apply_outcomes(flow, batch)
+        if bodies:
+            insert_all(flow, batch["insert"], bodies)
+        if batch["commands"]:
+            Commands(flow).obey(batch["commands"])
+        if upkeep and agenda:
+            tend(flow, upkeep, agenda)
+        for job, rank in flow.gates.review(STEP):
+            flow.offer(job, again=True, rank=rank)
+        token = f"{batch['client']}:{batch['number']}"
+        summary["granted"] = [_claim(flow, wish, token) for wish in batch.get("claim", ())]
+        summary["rooms"] = [flow.waiting_in(*room) for room in batch.get("rooms", ())]
+        _deliver_mail(flow)
+        if "absent" in batch or "closing" in batch:
+            forget_client(flow, flow.client)
+        more_to_prune = upkeep and agenda and prune(flow, upkeep, agenda, len(batch["done"]))
+        flow.save()
+        if upkeep:
+            summary["next"] = flow.now if more_to_prune else next_due(upkeep, read_agenda(flow))
+        found = tables.read_bodies([job["number"] for job in flow.attached])
+        return Reply(
+            summary, {it["id"]: (it, found.get(it["number"], b"")) for it in flow.attached}
+        )
+
+
+def _greet(flow: Flow, batch: Batch) -> None:
+    if "present" in batch:
+        lease = flow.rules["lease"]
+        flow.summary["forgotten"] = not flow.ledger.record("clients", flow.client)
+        value = {"slots": batch["present"], "alive_until": flow.now + lease}
+        flow.ledger.save_record("clients", flow.client, value, flow.now + 3 * lease)
+
+
+def _claim(flow: Flow, wish: Wish, token: str) -> Grant:
+    name, grant = wish["lane"], Grant(ids=[], turn=wish["turn"].copy(), more=False)
+    lane: Any = flow.lane(name)
+    if lane.get("paused") or not lane.get(QUEUED):
+        return grant
+    flow.queues.flush()
+    if wish["awaited_only"]:
+        jobs = flow.queues.oldest(f"lane:{name}", wish["count"], latest=-1)
+    else:  # There is one frontier, which all workers share.
+        turn = lane if flow.rules["frontier"] else grant["turn"]
+        jobs, grant["reserved"] = flow.queues.pick(f"lane:{name}", wish["count"], turn)
+    flow.gates.load(jobs)
+    waited = size = 0
+    for job in jobs:
+        if size <= BYTES_PER_CLAIM and _start(flow, job, token):
+            waited += flow.now - job["ready"]
+            size += job.get("size", 0)
+            grant["ids"].append(job["id"])
+            flow.attached.append(job)
+    if jobs:
+        flow.count(name, "started", len(grant["ids"]))
+        flow.count(name, "time_in_queue", waited / 1000)
+        grant["more"] = flow.lane(name)[QUEUED] > 0
+    return grant
+
+
+def _start(flow: Flow, job: Row, token: str) -> bool:
+    flow.queues.leave(job)
+    if "gates" in job:
+        if job.get("deadline", flow.now) < flow.now:
+            flow.gates.leave(job)  # It only starts in order to die, which needs no permit.
+        elif not flow.gates.take_permits(job):
+            flow.move(job, BLOCKED)
+            return False
+    flow.move(job, RUNNING)
+    job["token"], job["lease"] = token, flow.now + flow.rules["lease"]
+    job["started"], job["attempt"] = flow.now, job.get("attempt", 0) + 1
+    return True
+
+
+def _deliver_mail(flow: Flow) -> None:
+    ledger, tables = flow.ledger, flow.ledger.tables
+    own = flow.summary["mail"] = []
+    if ledger.has_mail:
+        size, last, cursor = 0, 0, tables.run("mail", flow.client)
+        for number, letters in cursor:
+            own += from_json(letters)
+            last = number
+            if (size := size + len(letters)) > BYTES_PER_MAIL:
+                flow.summary["more_mail"] = True
+                break
+        cursor.close()
+        tables.run("delete_mail", flow.client, last)
+    own += flow.mailboxes.pop(flow.client, ())
+    for client, mail in flow.mailboxes.items():
+        tables.run("post_mail", client, as_json(mail))
+    ledger.load(dead := [letter["id"] for letter in own if letter["state"] == DEAD])
+    flow.attached += filter(None, map(ledger.jobs.get, dead))

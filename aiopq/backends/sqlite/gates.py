@@ -1,0 +1,131 @@
+"""Gates: the permits of one limit for one key, and the jobs that are parked for them."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from aiopq.backends.durable.wire import Row, Rules, Turn
+from aiopq.backends.sqlite.ledger import Ledger
+from aiopq.backends.sqlite.queues import Queues, priority_of
+from aiopq.jobs.limits import UNBEATABLE, Gate
+
+
+@dataclass(slots=True)
+class _Gate(Gate):
+    parked: int = 0
+    turn: Turn = field(default_factory=Turn)
+
+
+class Gates:
+    def __init__(self, ledger: Ledger, queues: Queues, rules: Rules) -> None:
+        self._ledger = ledger
+        self._queues = queues
+        self._rules = rules
+        self._now = ledger.now
+        self._gates: dict[str, _Gate] = {}
+
+    def load(self, jobs: Iterable[Row | None]) -> None:
+        names = [name for job in jobs if job and "gates" in job for name in job["gates"]]
+        self._ledger.load_records("gates", names)
+
+    def get(self, name: str) -> _Gate:
+        """A process that knows the limit has the last word on its bounds."""
+        if gate := self._gates.get(name):
+            return gate
+        stored = self._ledger.record("gates", name)
+        bounds = self._rules["limits"].get(name.partition(":")[0])
+        concurrency, rate, per = bounds or (stored["bounds"] if stored else (0, 0, 0))
+        # The clock rounds down, so a start leaves the window a millisecond later.
+        gate = self._gates[name] = _Gate(concurrency, rate, per + 1)
+        if stored:
+            gate.held, gate.parked, gate.turn = stored["held"], stored["parked"], stored["turn"]
+            gate.promises = {int(rank): count for rank, count in stored["promises"].items()}
+            gate.window, gate.recent = deque(stored["window"]), stored["recent"]
+        return gate
+
+    def promise(self, job: Row, again: bool, rank: int | None) -> bool:
+        """Promise the job a permit of each gate, or else park it. A newcomer parks with others."""
+        rank = self._rank(job["priority"]) if rank is None else rank
+        for name in job["gates"]:
+            gate = self.get(name)
+            if (gate.parked and not again) or gate.room(rank, self._now) <= 0:
+                self._park(job, name)
+                return False
+        job["rank"] = rank
+        for name in job["gates"]:
+            self._gates[name].promise(rank)
+        return True
+
+    def take_permits(self, job: Row) -> bool:
+        """Turn the job's promises into permits or, if one went to a better claim, park it."""
+        rank = job["rank"]
+        self.leave(job)
+        for name in job["gates"]:
+            if self._gates[name].room(rank + 1, self._now) <= 0:
+                self._park(job, name)
+                return False
+        for name in job["gates"]:
+            self._gates[name].start(self._now)
+        job["holds"] = list(job["gates"])
+        return True
+
+    def return_permits(self, job: Row) -> None:
+        for name in job.pop("holds"):
+            self.get(name).held -= 1
+
+    def leave(self, job: Row) -> None:
+        """Take a waiting job out of its gates' books."""
+        if "parked" in job:
+            self.get(job.pop("parked")).parked -= 1
+            self._queues.leave(job)
+        elif "rank" in job:
+            rank = job.pop("rank")
+            for name in job["gates"]:
+                self.get(name).withdraw(rank)
+
+    def review(self, budget: int) -> Iterator[tuple[Row, int | None]]:
+        """Take out the parked jobs for which there is room, each with any rank it has earned."""
+        if waited_at := [name for name, gate in self._gates.items() if gate.parked]:
+            self._queues.flush()
+        for name in waited_at:
+            if room := min(self._may_pass(name), budget):
+                jobs, reserved = self._queues.pick(f"gate:{name}", room, self._gates[name].turn)
+                budget -= len(jobs)
+                for job in jobs:
+                    self.leave(job)
+                    yield job, UNBEATABLE if job["id"] in reserved else None
+
+    def save(self) -> None:
+        """Save each gate with the time of its next review, or forget one that has gone idle."""
+        for name, gate in self._gates.items():
+            due = gate.next_change(self._now, anyone_waits=gate.parked > 0)
+            if self._may_pass(name):
+                due = self._now
+            value = None
+            if due or gate.held or gate.parked or gate.promises:
+                value = {
+                    "bounds": (gate.concurrency, gate.rate, gate.per - 1),
+                    "held": gate.held,
+                    "parked": gate.parked,
+                    "turn": gate.turn,
+                    "promises": gate.promises,
+                    "window": list(gate.window),
+                    "recent": gate.recent,
+                }
+            self._ledger.save_record("gates", name, value, int(due) if due else None)
+
+    def _may_pass(self, name: str) -> int:
+        gate = self._gates[name]
+        if not gate.parked or gate.room(UNBEATABLE, self._now) <= 0:
+            return 0
+        levels = self._queues.levels(f"gate:{name}")
+        room = gate.room(self._rank(priority_of(levels[0])), self._now) if levels else 0
+        return int(max(min(room, gate.parked), 0))
+
+    def _rank(self, priority: int) -> int:
+        return UNBEATABLE if self._rules["frontier"] else priority
+
+    def _park(self, job: Row, name: str) -> None:
+        self._gates[name].parked += 1
+        job["parked"] = name
+        self._queues.join(job, f"gate:{name}")

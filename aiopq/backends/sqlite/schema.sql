@@ -1,0 +1,63 @@
+-- One application's tables. $app is its number in aiopq_apps.
+
+-- `record` is the job. The other columns repeat what has to be indexed.
+CREATE TABLE aiopq_jobs_$app (
+    number   INTEGER PRIMARY KEY,
+    id       TEXT NOT NULL UNIQUE,
+    task     TEXT NOT NULL,
+    tenant   TEXT NOT NULL,
+    state    TEXT NOT NULL,
+    reason   TEXT,
+    queue    TEXT,
+    level    INTEGER,
+    arrival  INTEGER,
+    deadline INTEGER,
+    alarm    INTEGER,
+    lease    INTEGER,
+    retired  INTEGER,
+    record   TEXT NOT NULL
+);
+CREATE INDEX aiopq_by_state_$app ON aiopq_jobs_$app (state, id);
+CREATE INDEX aiopq_by_task_$app ON aiopq_jobs_$app (task, id);
+CREATE INDEX aiopq_by_tenant_$app ON aiopq_jobs_$app (tenant, id) WHERE tenant != '';
+CREATE INDEX aiopq_by_reason_$app ON aiopq_jobs_$app (reason, id) WHERE reason IS NOT NULL;
+CREATE INDEX aiopq_in_line_$app ON aiopq_jobs_$app (queue, level, tenant, arrival) WHERE queue IS NOT NULL;
+CREATE INDEX aiopq_arrivals_$app ON aiopq_jobs_$app (queue, arrival) WHERE queue IS NOT NULL;
+CREATE INDEX aiopq_expiring_$app ON aiopq_jobs_$app (queue, deadline) WHERE queue IS NOT NULL AND deadline IS NOT NULL;
+CREATE INDEX aiopq_alarms_$app ON aiopq_jobs_$app (alarm) WHERE alarm IS NOT NULL;
+CREATE INDEX aiopq_leases_$app ON aiopq_jobs_$app (lease) WHERE lease IS NOT NULL;
+CREATE INDEX aiopq_retired_$app ON aiopq_jobs_$app (retired) WHERE retired IS NOT NULL;
+
+-- A job's arguments or, once it is done, its result. Apart, so that a change of state is small.
+CREATE TABLE aiopq_bodies_$app (number INTEGER PRIMARY KEY, body BLOB NOT NULL);
+
+-- The lines that are not empty. Within a level, the lowest turn goes next.
+CREATE TABLE aiopq_lines_$app (
+    queue  TEXT NOT NULL,
+    level  INTEGER NOT NULL,
+    tenant TEXT NOT NULL,
+    size   INTEGER NOT NULL,
+    turn   INTEGER NOT NULL,
+    PRIMARY KEY (queue, level, tenant)
+) WITHOUT ROWID;
+CREATE INDEX aiopq_turns_$app ON aiopq_lines_$app (queue, level, turn, size);
+
+CREATE TABLE aiopq_edges_$app (
+    dependency TEXT NOT NULL,
+    job        TEXT NOT NULL,
+    PRIMARY KEY (dependency, job)
+) WITHOUT ROWID;
+CREATE INDEX aiopq_needs_$app ON aiopq_edges_$app (job);
+
+-- Small JSON values: lanes, tenants' counts, keys, gates, clients, schedules and counters.
+CREATE TABLE aiopq_records_$app (
+    kind  TEXT NOT NULL,
+    name  TEXT NOT NULL,
+    due   INTEGER,
+    value TEXT NOT NULL,
+    PRIMARY KEY (kind, name)
+) WITHOUT ROWID;
+CREATE INDEX aiopq_due_$app ON aiopq_records_$app (kind, due) WHERE due IS NOT NULL;
+
+CREATE TABLE aiopq_mail_$app (number INTEGER PRIMARY KEY, client TEXT NOT NULL, letters TEXT NOT NULL);
+CREATE INDEX aiopq_mailboxes_$app ON aiopq_mail_$app (client);

@@ -1,0 +1,179 @@
+-- Sets go in and come out as JSON, in one step. Each step gives up the GIL and has to win it back,
+-- so a statement per row would crawl beside a busy event loop.
+
+-- name: create_apps
+CREATE TABLE IF NOT EXISTS aiopq_apps (number INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, format INTEGER NOT NULL)
+
+-- name: has_apps
+SELECT count(*) FROM sqlite_schema WHERE name = 'aiopq_apps'
+
+-- name: find_app
+SELECT number, format FROM aiopq_apps WHERE name = ?
+
+-- name: add_app
+INSERT INTO aiopq_apps (name, format) VALUES (?, ?) RETURNING number, format
+
+-- name: begin_exchange
+SELECT CAST(round(unixepoch('subsec') * 1000) AS INTEGER),
+       (SELECT format FROM aiopq_apps WHERE number = $app),
+       (SELECT json_group_array(json_array(kind, name, json(value))) FROM aiopq_records_$app WHERE kind IN ('counters', 'lanes')),
+       EXISTS (SELECT 1 FROM aiopq_mail_$app WHERE client = ?)
+
+-- name: agenda
+SELECT (SELECT min(alarm) FROM aiopq_jobs_$app WHERE alarm IS NOT NULL),
+       (SELECT min(lease) FROM aiopq_jobs_$app WHERE lease IS NOT NULL),
+       (SELECT min(retired) FROM aiopq_jobs_$app WHERE retired IS NOT NULL),
+       (SELECT min(due) FROM aiopq_records_$app WHERE kind = 'resolving' AND due IS NOT NULL),
+       (SELECT min(due) FROM aiopq_records_$app WHERE kind = 'gates' AND due IS NOT NULL),
+       (SELECT min(due) FROM aiopq_records_$app WHERE kind = 'clients' AND due IS NOT NULL),
+       (SELECT min(due) FROM aiopq_records_$app WHERE kind = 'schedules' AND due IS NOT NULL),
+       (SELECT min(due) FROM aiopq_records_$app WHERE kind = 'schedules' AND due > ?)
+
+-- name: jobs_by_id
+SELECT group_concat(record) FROM json_each(?) AS wanted CROSS JOIN aiopq_jobs_$app AS job ON job.id = wanted.value
+
+-- name: insert_jobs
+INSERT INTO aiopq_jobs_$app
+SELECT value->>'number', value->>'id', value->>'task', coalesce(value->>'tenant', ''), value->>'state',
+       value->>'reason', value->>'queue', value->>'level', value->>'arrival', value->>'deadline',
+       value->>'alarm', value->>'lease', value->>'retired', json(value)
+FROM jsonb_each(?)
+
+-- name: update_jobs
+UPDATE aiopq_jobs_$app
+SET state = value->>'state', reason = value->>'reason', queue = value->>'queue', level = value->>'level',
+    arrival = value->>'arrival', deadline = value->>'deadline', alarm = value->>'alarm',
+    lease = value->>'lease', retired = value->>'retired', record = json(value)
+FROM jsonb_each(?)
+WHERE number = value->>'number'
+
+-- name: delete_jobs
+DELETE FROM aiopq_jobs_$app WHERE number IN (SELECT value FROM json_each(?))
+
+-- name: due_jobs
+SELECT group_concat(record, ',' ORDER BY alarm, number)
+FROM (SELECT record, alarm, number FROM aiopq_jobs_$app WHERE alarm <= ? ORDER BY alarm LIMIT ?)
+
+-- name: lapsed_jobs
+SELECT group_concat(record) FROM (SELECT record FROM aiopq_jobs_$app WHERE lease <= ? LIMIT ?)
+
+-- name: prunable
+SELECT json_group_array(number)
+FROM (SELECT number FROM aiopq_jobs_$app WHERE retired <= ? ORDER BY retired LIMIT ?)
+
+-- name: put_bodies
+INSERT OR REPLACE INTO aiopq_bodies_$app
+SELECT value->>0, substr(?2, value->>1, value->>2) FROM jsonb_each(?1)
+
+-- name: put_body
+INSERT OR REPLACE INTO aiopq_bodies_$app VALUES (?, ?)
+
+-- name: delete_bodies
+DELETE FROM aiopq_bodies_$app WHERE number IN (SELECT value FROM json_each(?))
+
+-- name: small_bodies
+SELECT json_group_array(number), json_group_array(octet_length(body)),
+       CAST(group_concat(iif(octet_length(body) <= ?2, body, ''), '') AS BLOB)
+FROM json_each(?1) CROSS JOIN aiopq_bodies_$app ON number = value
+
+-- name: body
+SELECT CAST(body AS BLOB) FROM aiopq_bodies_$app WHERE number = ?
+
+-- name: levels
+WITH RECURSIVE walk(level) AS (
+    SELECT max(level) FROM aiopq_lines_$app WHERE queue = ?1
+    UNION ALL
+    SELECT (SELECT max(level) FROM aiopq_lines_$app WHERE queue = ?1 AND level < walk.level)
+    FROM walk WHERE walk.level IS NOT NULL
+)
+SELECT json_group_array(level) FROM walk WHERE level IS NOT NULL
+
+-- name: ring
+SELECT json_group_array(json_array(tenant, size) ORDER BY turn)
+FROM (SELECT tenant, size, turn FROM aiopq_lines_$app WHERE queue = ? AND level = ? ORDER BY turn LIMIT ?)
+
+-- name: heads_of_lines
+SELECT group_concat((
+    SELECT group_concat(record) FROM (
+        SELECT record FROM aiopq_jobs_$app INDEXED BY aiopq_in_line_$app
+        WHERE queue = ?1 AND level = ?2 AND tenant = wanted.value ORDER BY arrival LIMIT ?4
+    )
+))
+FROM json_each(?3) AS wanted
+
+-- name: oldest
+SELECT group_concat(record)
+FROM (SELECT record FROM aiopq_jobs_$app WHERE queue = ? AND arrival BETWEEN ? AND ? ORDER BY arrival LIMIT ?)
+
+-- name: change_lines
+-- A negative turn is that of a line that has just been served. The others only count for a new line.
+INSERT INTO aiopq_lines_$app
+SELECT value->>0, value->>1, value->>2, value->>3, value->>4 FROM jsonb_each(?) WHERE true
+ON CONFLICT DO UPDATE SET size = size + excluded.size, turn = iif(excluded.turn < 0, -excluded.turn, turn)
+
+-- name: drop_empty_lines
+DELETE FROM aiopq_lines_$app
+WHERE (queue, level, tenant) IN (SELECT value->>0, value->>1, value->>2 FROM jsonb_each(?)) AND size = 0
+
+-- name: add_edges
+INSERT OR IGNORE INTO aiopq_edges_$app SELECT value->>0, value->>1 FROM jsonb_each(?)
+
+-- name: take_edges
+DELETE FROM aiopq_edges_$app
+WHERE (dependency, job) IN (SELECT value->>0, value->>1 FROM jsonb_each(?))
+
+-- name: edges_from
+SELECT json_group_array(json_array(dependency, job)) FROM (
+    SELECT dependency, job FROM json_each(?) CROSS JOIN aiopq_edges_$app ON dependency = value LIMIT ?
+)
+
+-- name: drop_needs
+DELETE FROM aiopq_edges_$app WHERE job IN (SELECT value FROM json_each(?))
+
+-- name: needs
+SELECT json_group_array(dependency) FROM (SELECT dependency FROM aiopq_edges_$app WHERE job = ? LIMIT ?)
+
+-- name: records_by_name
+SELECT json_group_object(name, json(record.value))
+FROM json_each(?2) AS wanted CROSS JOIN aiopq_records_$app AS record ON kind = ?1 AND name = wanted.value
+
+-- name: records_of_kind
+SELECT json_group_object(name, json(value)) FROM aiopq_records_$app WHERE kind = ?
+
+-- name: due_records
+SELECT json_group_object(name, json(value))
+FROM (SELECT name, value FROM aiopq_records_$app WHERE kind = ? AND due <= ? ORDER BY due LIMIT ?)
+
+-- name: put_records
+INSERT OR REPLACE INTO aiopq_records_$app SELECT value->>0, value->>1, value->>2, value->3 FROM jsonb_each(?)
+
+-- name: delete_records
+DELETE FROM aiopq_records_$app WHERE (kind, name) IN (SELECT value->>0, value->>1 FROM jsonb_each(?))
+
+-- name: post_mail
+INSERT INTO aiopq_mail_$app (client, letters) VALUES (?, ?)
+
+-- name: mail
+SELECT number, letters FROM aiopq_mail_$app WHERE client = ? ORDER BY number
+
+-- name: delete_mail
+DELETE FROM aiopq_mail_$app WHERE client = ? AND number <= ?
+
+-- name: page
+SELECT record FROM aiopq_jobs_$app $index WHERE id > :after $filters ORDER BY id LIMIT :limit
+
+-- name: count_up_to
+SELECT count(*) FROM (SELECT 1 FROM aiopq_jobs_$app $index WHERE true $filters LIMIT :limit)
+
+-- name: now
+SELECT CAST(round(unixepoch('subsec') * 1000) AS INTEGER)
+
+-- name: stale
+SELECT count(*) FROM aiopq_jobs_$app INDEXED BY aiopq_expiring_$app WHERE queue = ? AND deadline <= ?
+
+-- name: largest_lines
+SELECT json_group_array(json_array(tenant, size, (
+    SELECT record->>'ready' FROM aiopq_jobs_$app INDEXED BY aiopq_in_line_$app
+    WHERE queue = ?1 AND level = ?2 AND tenant = line.tenant ORDER BY arrival LIMIT 1
+)))
+FROM (SELECT tenant, size FROM aiopq_lines_$app WHERE queue = ?1 AND level = ?2 ORDER BY size DESC LIMIT ?3) AS line

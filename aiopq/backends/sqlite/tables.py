@@ -1,0 +1,103 @@
+"""One application's tables, through the named statements of `statements.sql`."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
+from importlib.resources import files
+from itertools import accumulate
+from string import Template
+from typing import Any
+
+import apsw
+from pydantic_core import from_json, to_json
+
+from aiopq.backends.durable.wire import Row
+
+_SMALL_BODY = 32 * 1024  # Larger ones go one by one, or together they could outgrow SQLite's limit.
+
+
+@cache
+def _source(name: str) -> str:
+    return (files(__package__) / name).read_text("utf-8")
+
+
+def as_json(value: object) -> str:
+    return to_json(value).decode()
+
+
+class Tables:
+    def __init__(self, connection: apsw.Connection, app: int) -> None:
+        self.connection = connection
+        self._app = app
+        _, *parts = re.split(r"^-- name: (\w+)\n", self._fill("statements.sql"), flags=re.MULTILINE)
+        self._statements = dict(zip(parts[::2], map(str.strip, parts[1::2]), strict=True))
+
+    def create(self) -> None:
+        self.connection.execute(self._fill("schema.sql"))
+
+    @contextmanager
+    def transaction(self, begin: str) -> Iterator[None]:
+        self.connection.execute(begin)
+        try:
+            yield
+            self.connection.execute("COMMIT")
+        except BaseException:
+            with suppress(apsw.Error):  # Some errors have rolled back already.
+                self.connection.execute("ROLLBACK")
+            raise
+
+    def run(self, name: str, *values: Any) -> apsw.Cursor:
+        return self.connection.execute(self._statements[name], values)
+
+    def value(self, name: str, *values: Any) -> Any:
+        """The only value or row that the statement gives, or None."""
+        return self.run(name, *values).get
+
+    def json(self, name: str, *values: Any) -> Any:
+        return from_json(self.value(name, *values))
+
+    def rows(self, name: str, *values: Any) -> list[Row]:
+        text = self.value(name, *values)
+        return from_json(f"[{text}]") if text else []
+
+    def apply(self, name: str, items: Sequence[object]) -> None:
+        """Run a statement that writes a set."""
+        if items:
+            self.run(name, as_json(items))
+
+    def filtered(self, name: str, index: str | None, filters: dict[str, str], **values: Any) -> Any:
+        """Run a statement with a condition for each filter, on the index of the named one."""
+        conditions = "".join(f" AND {column} = :{column}" for column in filters)
+        if "tenant" in filters:
+            conditions += " AND tenant != ''"  # The partial index needs to be told.
+        indexed = f"INDEXED BY aiopq_by_{index}_{self._app}" if index else ""
+        text = Template(self._statements[name]).substitute(index=indexed, filters=conditions)
+        return self.connection.execute(text, filters | values).fetchall()
+
+    def read_bodies(self, numbers: Sequence[int]) -> dict[int, bytes]:
+        if not numbers:
+            return {}
+        found, sizes, joined = self.value("small_bodies", as_json(numbers), _SMALL_BODY)
+        bodies, start = {}, 0
+        for number, size in zip(from_json(found), from_json(sizes), strict=True):
+            if size > _SMALL_BODY:
+                bodies[number] = self.value("body", number)
+            elif size:
+                bodies[number] = joined[start : (start := start + size)]
+        return bodies
+
+    def write_bodies(self, bodies: dict[int, bytes]) -> None:
+        """An empty body is deleted."""
+        self.apply("delete_bodies", [number for number, body in bodies.items() if not body])
+        small = {number: body for number, body in bodies.items() if 0 < len(body) <= _SMALL_BODY}
+        if small:
+            sizes = list(map(len, small.values()))
+            places = list(zip(small, accumulate(sizes, initial=1), sizes, strict=False))
+            self.run("put_bodies", as_json(places), b"".join(small.values()))
+        for number, body in bodies.items():
+            if len(body) > _SMALL_BODY:
+                self.run("put_body", number, body)
+
+    def _fill(self, name: str) -> str:
+        return Template(_source(name)).safe_substitute(app=self._app)

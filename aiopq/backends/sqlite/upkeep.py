@@ -1,0 +1,125 @@
+"""What workers do for everyone. Each step is bounded, and the next exchange does the rest."""
+
+from typing import NamedTuple
+
+from aiopq.backends.durable.wire import SUSPECTS_GATE, Upkeep
+from aiopq.backends.sqlite.flow import Flow, set_gates
+from aiopq.backends.sqlite.outcomes import set_attempt
+from aiopq.backends.sqlite.queues import LATEST
+from aiopq.backends.sqlite.tables import as_json
+from aiopq.jobs.states import DONE, RUNNING
+
+STEP = 500
+
+
+class Agenda(NamedTuple):
+    """When each kind of work is first due. One look at it spares a query for each."""
+
+    alarm: int
+    lease: int
+    retired: int
+    resolving: int
+    gate: int
+    client: int
+    tick: int
+    future_tick: int
+
+
+def read_agenda(flow: Flow) -> Agenda:
+    times = flow.ledger.tables.value("agenda", flow.now)
+    return Agenda(*(LATEST if time is None else time for time in times))
+
+
+def tend(flow: Flow, upkeep: Upkeep, agenda: Agenda) -> None:
+    ledger, now = flow.ledger, flow.now
+    lapsed_by = min(upkeep["reclaim_before"], now)
+    if agenda.alarm <= now:
+        _promote(flow)
+    if agenda.lease <= lapsed_by:
+        _reclaim(flow, upkeep, lapsed_by)
+    if agenda.resolving < LATEST or flow.resolving:
+        _resolve(flow)
+    if agenda.gate <= now:
+        for name in ledger.due_records("gates", now, STEP):
+            flow.gates.get(name)
+    if agenda.client <= lapsed_by:
+        for client in ledger.due_records("clients", lapsed_by, STEP):
+            forget_client(flow, client)
+    if agenda.tick <= now:
+        flow.summary["ticks"] = ledger.due_records("schedules", now, 100)
+
+
+def prune(flow: Flow, upkeep: Upkeep, agenda: Agenda, finished: int) -> bool:
+    """Delete finished jobs that are too old or too many, and say whether more are left."""
+    ledger, most = flow.ledger, STEP + finished
+    excess, too_old = ledger.counters["retired"] - upkeep["max_finished"], flow.now - upkeep["keep"]
+    if excess <= 0 and min(agenda.retired, flow.now) > too_old:
+        return False
+    ledger.flush_jobs()
+    bounds = (LATEST, min(excess, most)) if excess > 0 else (too_old, most)
+    numbers = ledger.tables.json("prunable", *bounds)
+    ledger.delete(numbers)
+    ledger.counters["retired"] -= len(numbers)
+    return len(numbers) == most
+
+
+def next_due(upkeep: Upkeep, agenda: Agenda) -> int:
+    lease = agenda.lease if upkeep["reclaim_before"] else LATEST
+    return min(agenda.alarm, lease, agenda.resolving, agenda.gate, agenda.future_tick)
+
+
+def forget_client(flow: Flow, client: str) -> None:
+    if flow.ledger.record("clients", client):
+        flow.ledger.save_record("clients", client, None)
+        flow.ledger.tables.run("delete_mail", client, LATEST)
+
+
+def _promote(flow: Flow) -> None:
+    flow.ledger.flush_jobs()
+    jobs = flow.ledger.select("due_jobs", flow.now, STEP)
+    flow.gates.load(jobs)
+    for job in jobs:
+        del job["alarm"]
+        flow.route(job)
+
+
+def _reclaim(flow: Flow, upkeep: Upkeep, lapsed_by: int) -> None:
+    flow.ledger.flush_jobs()
+    for job in flow.ledger.select("lapsed_jobs", lapsed_by, STEP):
+        flow.end_lease(job)
+        if job["state"] != RUNNING:
+            continue
+        crashes = job["crashes"] = job.get("crashes", 0) + 1
+        set_attempt(job, job["attempt"] - 1)
+        if crashes >= upkeep["dead_after"]:
+            flow.count(job["lane"], "poison")
+            flow.kill(job, "crashed", f"its worker vanished {crashes} times while it ran")
+        else:
+            if crashes == upkeep["suspect_after"]:
+                set_gates(job, [*job.get("gates", ()), SUSPECTS_GATE])
+            flow.offer(job, again=True)
+
+
+def _resolve(flow: Flow) -> None:
+    """Tell the dependents of finished jobs. A death finishes a job too, and so travels on."""
+    ledger, budget = flow.ledger, STEP
+    flow.flush_edges()
+    finished = ledger.due_records("resolving", LATEST, STEP)
+    while finished and budget > 0:
+        flow.resolving = []
+        edges = ledger.tables.json("edges_from", as_json(finished), budget)
+        ledger.tables.apply("take_edges", edges)
+        ledger.load(dependent for _, dependent in edges)
+        for dependency, dependent in edges:
+            if (job := ledger.jobs[dependent]) and "pending" in job:
+                if (state := ledger.record("resolving", dependency)) != DONE:
+                    flow.doom(job, dependency, state)
+                    continue
+                if left := job.pop("pending") - 1:
+                    job["pending"] = left
+                flow.route(job)
+        if len(edges) == budget:  # The last of them may have more, and those after it have all.
+            finished = finished[: finished.index(edges[-1][0])]
+        for dependency in finished:
+            ledger.save_record("resolving", dependency, None)
+        finished, budget = flow.resolving, budget - max(len(edges), 1)
