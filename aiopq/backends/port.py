@@ -149,7 +149,10 @@ class Backend(Protocol):
     def admit(
         self, jobs: Sequence[Record], admission: Admission, accepted: list[Record]
     ) -> Awaitable[None]:
-        """Accept jobs that passed `check`. A taken key accepts the job that has it instead."""
+        """Accept jobs that passed `check`, going on from those that are in `accepted` already.
+
+        Where a key is taken, the job that has it is accepted instead.
+        """
 
     def index(self, job: Record) -> None:
         """The job has just been given its id."""

@@ -30,8 +30,6 @@ def decide(
 ) -> Verdict:
     text = describe_error(error)
     if reason not in ("failed", "timeout"):  # The task's code was never called.
-        if job.more.error:
-            text += f"; its last attempt had failed with {job.more.error}"
         return Verdict(DEAD, job.attempt - 1, reason, text, cause=error)
     worthwhile = reason == "timeout" or isinstance(error, (RetryAfter, retry.on))
     if job.attempt >= retry.attempts or not worthwhile or isinstance(error, Fail):

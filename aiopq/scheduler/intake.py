@@ -94,7 +94,7 @@ class Intake:
             if not (admission.bounded and self._engine.current_job()):
                 raise
             # A stop ends every wait for room, but it still takes children.
-            await self._core.backend.admit(jobs[len(accepted) :], _UNBOUNDED, accepted)
+            await self._core.backend.admit(jobs, _UNBOUNDED, accepted)
 
     def _admission(self, job: Record, options: dict[str, Any], parent: Record | None) -> Admission:
         # A child that waited for room could be waiting for the slot of its own parent.

@@ -95,7 +95,7 @@ class LocalBackend:
         self, jobs: Sequence[Record], admission: Admission, accepted: list[Record]
     ) -> None:
         flow = self._flow
-        for count, job in enumerate(jobs, 1):
+        for count, job in enumerate(jobs[len(accepted) :], 1):
             if self._closed:
                 raise refusals.stopping()
             lane = flow.lanes[job.lane]
