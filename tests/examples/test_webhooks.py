@@ -79,6 +79,15 @@ async def test_a_target_that_asks_for_a_pause_gets_it(service):
     assert (await service.status(accepted))["state"] == "done"
 
 
+async def test_a_target_that_sends_a_nonsense_header_is_still_retried(service):
+    service.answers.append(httpx.Response(503, headers={"Retry-After": "soon"}))
+    accepted = await service.send_hook("acme")
+    await service.clock.advance(1)
+
+    status = await service.status(accepted)
+    assert (status["state"], status["attempt"]) == ("done", 2)
+
+
 async def test_a_burst_of_requests_causes_one_reindex_that_reports_progress(service):
     for _ in range(3):
         await service.send_hook("acme")
