@@ -38,8 +38,9 @@ async def main() -> None:
     async with scheduler:
         for branch, priority in BRANCHES.items():
             await push(branch, priority)
-    for letter in await scheduler.dead.list():
-        print(f"dead   {' '.join(letter.args)} ({letter.reason})")
+        await scheduler.join()
+        for letter in await scheduler.dead.list():
+            print(f"dead   {' '.join(letter.args)} ({letter.reason})")
 
 
 if __name__ == "__main__":
