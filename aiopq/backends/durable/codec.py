@@ -39,7 +39,9 @@ class Shape:
             name: kind if name in required else NotRequired[kind]
             for name, kind in annotations.items()
         }
-        adapter = TypeAdapter[Any](with_config(_CONFIG)(TypedDict("Values", fields)))  # type: ignore[operator]
+        values = with_config(_CONFIG)(TypedDict("Values", fields))  # type: ignore[operator]
+        # The JSON writer only heeds an adapter's own config, and a bare TypedDict may have none.
+        adapter = TypeAdapter[Any](values | None, config=_CONFIG)
         self._serializer, self._validator = adapter.serializer, adapter.validator
         self._describe = describe
         self._annotations = annotations
@@ -59,7 +61,7 @@ class Shape:
             raise self._blame(values, error) from None
         for name in doubtful:
             if not self._fidelity[name].holds(values[name], got[name]):
-                changed = f"it would arrive as a different {type(got[name]).__name__}"
+                changed = f"it would arrive changed, with type {type(got[name]).__name__}"
                 raise self._refusal(name, values[name], changed)
         return data
 
@@ -86,10 +88,10 @@ class Shape:
         remedy = (
             "annotate it with a type that pydantic can store"
             if kind is Any
-            else f"pass a {inspect.formatannotation(kind)} that survives JSON, or an id instead"
+            else f"pass a value of type {inspect.formatannotation(kind)} that JSON can hold"
         )
         return TypeError(
-            f"{self._describe(name)}, a {type(value).__name__}, cannot be stored: {why}; {remedy}"
+            f"{self._describe(name)}, of type {type(value).__name__}, cannot be stored: {why}; {remedy}"
         )
 
 
