@@ -189,7 +189,9 @@ async def test_another_site_cannot_act_even_if_the_host_allows_every_origin(in_m
 
 
 async def test_a_notice_stays_for_as_long_as_the_store_is_away(page, stack):
-    server = stack.enter_context(redis_server(appendonly=True, appendfsync="always"))
+    server = stack.enter_context(
+        redis_server(password="hunter2", appendonly=True, appendfsync="always")
+    )
     scheduler = aiopq.Scheduler(server.url, workers=0, grace=0)
     await stack.enter_async_context(scheduler.lifespan())
     await scheduler.task(work).submit()
@@ -198,6 +200,7 @@ async def test_a_notice_stays_for_as_long_as_the_store_is_away(page, stack):
     await expect(page.get_by_role("alert")).to_contain_text("The store is away")
     await expect(figure(page, "depth")).to_have_text("1")
     assert (await page.reload()).status == 503
+    assert "hunter2" not in await page.content()
     await asyncio.to_thread(server.restart)
     await expect(figure(page, "depth")).to_have_text("1")
     await expect(page.get_by_role("alert", include_hidden=True)).to_be_empty()
