@@ -12,4 +12,6 @@ def main() -> None:
             from aiopq.cli.commands import run
     except MissingExtra as error:
         sys.exit(f"aiopq: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
     sys.exit(run())

@@ -17,7 +17,8 @@ from tests.rig.redis_servers import PATIENCE, wait_until
 COMMAND = [sys.executable, "-m", "aiopq"]
 HOSTILE = "[bold]x[/oops] \x1b]0;title\x07\x1b[2J\x9b\u202e\r\n:smile:"
 HOSTILE_SPELT_OUT = r"[bold]x[/oops] \x1b]0;title\x07\x1b[2J\x9b\u202e\r\n:smile:"
-_NOT_INHERITED = ("AIOPQ_", "OTEL_", "FORCE_COLOR", "NO_COLOR", "TTY_", "COLUMNS")
+_DISPLAY = "FORCE_COLOR", "NO_COLOR", "TTY_", "COLUMNS"
+_NOT_INHERITED = "AIOPQ_", "OTEL_", "PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE", *_DISPLAY
 
 on_both_stores = pytest.mark.parametrize("store_url", ["sqlite", "redis"], indirect=True)
 

@@ -19,8 +19,8 @@ def test_only_the_printed_token_opens_the_dashboard(terminal, shop):
         assert browser.get(other_root).status_code in (401, 403)
 
         browser.get(other_root, params={"token": other_token})
-        assert 'method="post"' in browser.get(root).raise_for_status().text
-        assert 'method="post"' not in browser.get(other_root).raise_for_status().text
+        assert "Pause" in browser.get(root).raise_for_status().text
+        assert "Pause" not in browser.get(other_root).raise_for_status().text
 
     assert "in use" in terminal.error("dashboard", *shop.store, "--port", httpx.URL(root).port)
     server.press_ctrl_c()

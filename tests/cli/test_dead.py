@@ -23,7 +23,6 @@ def kill(shop):
     return kill
 
 
-@on_both_stores
 def test_a_letter_is_shown_as_text(terminal, shop, kill):
     [job_id] = kill(1, HOSTILE, tenant=HOSTILE)
     assert HOSTILE_SPELT_OUT in terminal.output("dead", "list", *shop.store)

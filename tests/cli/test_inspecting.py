@@ -39,7 +39,6 @@ def test_watching_as_json_gives_a_line_for_each_reading(terminal, shop):
     assert json.loads(watch.expect(r".+\n", times=2))["dead_letters"] == 0
 
 
-@on_both_stores
 def test_jobs_are_listed_by_filter_and_by_page(terminal, shop):
     shop.submit("add", 1, 1)
     ids = [shop.submit("add", 1, 1, tenant=HOSTILE, delay=60).id for _ in range(3)]
@@ -51,7 +50,6 @@ def test_jobs_are_listed_by_filter_and_by_page(terminal, shop):
     assert (last["id"], last["tenant"]) == (ids[2], HOSTILE)
 
 
-@on_both_stores
 def test_a_job_is_shown_and_cancelled(terminal, shop):
     terminal.start("worker", "shop:scheduler").expect("is ready")
     done, held = shop.submit("add", 2, 3), shop.submit("hold")

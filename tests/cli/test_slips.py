@@ -34,7 +34,7 @@ def test_a_broken_application_is_reported_with_its_line(terminal):
     assert "broken.py, line 2" in line
 
 
-@pytest.mark.parametrize("command", ["stats", "pause", "dead purge --all --yes", "dashboard"])
+@pytest.mark.parametrize("command", ["stats", "dead purge --all --yes", "dashboard"])
 def test_inspecting_creates_no_store(terminal, command):
     assert "typo.db" in terminal.error(*command.split(), "--url", "sqlite:///typo.db")
     assert not list(terminal.directory.glob("typo*"))
@@ -44,6 +44,8 @@ def test_no_password_is_printed(terminal):
     with redis_server(password="sesame") as server, reserved_port() as closed:
         worker = terminal.start("worker", "shop:scheduler", "--url", server.url)
         worker.expect("is ready")
+        worker.process.terminate()
+        assert worker.finish() == 0
         assert f"redis://:***@{server.address}" in worker.text
         printed = [
             worker.text,

@@ -110,11 +110,13 @@ def test_a_jobs_error_is_logged_as_text(terminal, shop):
     assert worker.text.replace("\n", "").isprintable()
 
 
-def test_the_health_check_follows_the_store(terminal):
+def test_the_health_check_and_a_watch_follow_an_outage(terminal):
     with redis_server(appendonly=True) as server, httpx.Client(trust_env=False) as http:
         worker = terminal.start(*WORKER, "--url", server.url, "--health-port", 0)
         port = terminal.env["AIOPQ_HEALTH_PORT"] = worker.expect(rf"http://{HOST}:(\d+)/health")
         worker.expect(READY)
+        watch = terminal.start("stats", "--url", server.url, "--watch", "--interval", "50ms")
+        watch.expect("dead letters")
         assert terminal.json("health") == {"ok": True, "problems": []}
 
         def status(path):
@@ -124,7 +126,9 @@ def test_the_health_check_follows_the_store(terminal):
         wait_until(lambda: status("/health") == 503, "the outage to show")
         assert "unhealthy: process" in terminal.error("health")
         assert status("/live") == 200
+        watch.expect("unavailable")
         server.restart()
+        watch.expect("(?s)unavailable.*dead letters")
         wait_until(lambda: status("/health") == 200, "the recovery to show")
 
         worker.process.terminate()
