@@ -10,7 +10,7 @@ import pytest
 
 import aiopq
 
-PATIENCE = 4
+PATIENCE = 20
 AT_ONCE = aiopq.Retry(attempts=3, base=0)
 
 

@@ -38,8 +38,9 @@ async def test_a_full_lane_refuses_new_work_and_evicts_none(start):
         jobs = [await echo.options(priority=aiopq.LOW).submit(n) for n in range(3)]
         await assert_refused(echo.options(priority=aiopq.HIGH))
         stats = (await scheduler.stats())["default"]
-        assert (stats.size, stats.capacity_ratio, stats.rejections) == (3, 1, 1)
+        assert (stats.size, stats.capacity_ratio) == (3, 1)
     assert await results(jobs) == [0, 1, 2]
+    assert (await scheduler.stats())["default"].rejections == 1
     assert len(await scheduler.jobs()) == 3
 
 

@@ -145,6 +145,7 @@ async def test_thousands_of_attempts_do_not_overflow_the_backoff():
         ("Tue, 01 Jan 2030 12:02:00 GMT", 120),
         (NOON - timedelta(days=1), 0),
         (None, 5),
+        ("soon", 5),
     ],
     ids=str,
 )
