@@ -12,7 +12,7 @@ export PATH := $(PATH):$(TOOLS)/bin
 # Named for the interpreter, so that choosing another one rebuilds the environment.
 INSTALLED := $(VENV)/installed-$(shell $(PYTHON) -c 'import sys; print(sys.implementation.cache_tag)')
 
-.PHONY: test lint package demo dashboard bench docs
+.PHONY: test lint package demo dashboard bench chaos docs
 
 test: $(INSTALLED)
 	bash .ci/install-programs "$(TOOLS)" $(PROGRAMS)
@@ -34,6 +34,10 @@ dashboard: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ARGS)
+
+chaos: $(INSTALLED)
+	bash .ci/install-programs "$(TOOLS)" $(filter redis-server,$(PROGRAMS))
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 docs: $(INSTALLED)
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --group docs

@@ -1,0 +1,1 @@
+"""A seeded soak under faults: `python -m tests.chaos --help`."""

@@ -1,0 +1,97 @@
+"""The application under test. Each run notes its start and end, and returns its own name."""
+
+import asyncio
+import functools
+import math
+import os
+from contextlib import suppress
+from itertools import count
+
+import aiopq
+
+HOSTS = aiopq.Limit("hosts", concurrency=2)
+PACE = aiopq.Limit("pace", rate=20, per=0.2)
+TICK = 0.5
+CLOCK_GRAIN = 0.002  # The stores count whole milliseconds.
+
+
+def build(url, ledger, *, spared=False, **options):
+    """In a process that is `spared`, a poison job passes itself on to another."""
+    scheduler = aiopq.Scheduler(url, **options)
+    numbers = count()
+
+    def noted(function):
+        @functools.wraps(function)
+        async def run(*args):
+            job, name, ending = aiopq.current_job(), f"{ledger.process}.{next(numbers)}", "raised"
+            ledger.note("start", job.id, name, job.task, job.attempt)
+            try:
+                await function(*args)
+                ending = "returned"
+                return name
+            finally:
+                ledger.note("end", job.id, name, ending)
+
+        return run
+
+    def task(**options):
+        return lambda it: scheduler.task(noted(it), name=it.__name__, **options)
+
+    @task()
+    async def plain():
+        pass
+
+    @task(retry=aiopq.Retry(3, base=0.05, demote=1))
+    async def flaky():
+        if aiopq.current_job().attempt == 1:
+            raise OSError("the first attempt fails")
+
+    @task(retry=aiopq.Retry(2, base=0.05))
+    async def doomed():
+        raise OSError("every attempt fails")
+
+    @task(timeout=0.02)
+    async def overdue():
+        await asyncio.Event().wait()
+
+    @task()
+    async def slow():
+        # Only two runs are slow. Four would often meet four faults, and rightly die as crashed.
+        with open(ledger.directory / f"{aiopq.current_job().id}.runs", "a") as tally:
+            tally.write("|")
+            runs = tally.tell()
+        if runs <= 2:
+            await asyncio.sleep(2 * scheduler.settings.lease)
+
+    @task()
+    async def brief():
+        await asyncio.sleep(0.01)
+
+    @task()
+    async def limited(host):
+        await asyncio.sleep(0.005)
+
+    @task()
+    async def paced():
+        pass
+
+    @task(retry=1000)
+    async def poison():
+        if spared:
+            raise aiopq.RetryAfter(0.01)
+        ledger.note("fault", "poison", ledger.process, 0)
+        os._exit(1)
+
+    async def tick():
+        with suppress(aiopq.StoreUnavailable):
+            status = await scheduler.status(aiopq.current_job().id)
+            (schedule,) = await scheduler.schedules.list()
+            known_tick = schedule.next_run.timestamp()
+            since = status.submitted_at.timestamp() + CLOCK_GRAIN - known_tick
+            ledger.note("tick", status.id, round(known_tick / TICK) + math.floor(since / TICK))
+
+    limited.limit(HOSTS, key=lambda host: host)
+    paced.limit(PACE)
+    if scheduler.settings.workers:
+        scheduler.every(TICK, name="tick", overlap=True, priority=aiopq.HIGH)(noted(tick))
+    return scheduler

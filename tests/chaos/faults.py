@@ -1,0 +1,113 @@
+"""The faults around a store.
+
+One that can cost a lease is noted with its victim and its length. A cut connection and a dropped
+reply are not, so they explain no repeated run.
+"""
+
+import asyncio
+import signal
+import time
+from contextlib import asynccontextmanager, contextmanager
+from functools import partial
+
+from tests.chaos.fleet import until
+from tests.chaos.history import EVERYONE
+from tests.chaos.roles import produce, work
+from tests.chaos.stores import Sqlite
+
+
+class Faults:
+    def __init__(self, plan, ledger, store, fleet, traffic):
+        self._lease = plan.lease
+        self._random = plan.random("faults")
+        self._ledger = ledger
+        self._store = store
+        self._fleet = fleet
+        self._traffic = traffic
+        self._one_outage = asyncio.Lock()
+        self.kinds = {"poison-job": self._poison}
+        for name, role in ("worker", work), ("producer", produce):
+            self.kinds[f"kill-{name}"] = partial(self._end, role, signal.SIGKILL)
+            self.kinds[f"terminate-{name}"] = partial(self._end, role, signal.SIGTERM)
+            self.kinds[f"freeze-{name}"] = partial(self._freeze, role)
+        if isinstance(store, Sqlite):
+            self.kinds["hold-lock"] = self._hold_lock
+        else:
+            self.kinds["restart-redis"] = self._restart
+            self.kinds["cut-connections"] = self._cut
+            self.kinds["drop-reply"] = self._drop_reply
+            self.kinds["cut-off"] = self._cut_off
+
+    async def inject(self, kind):
+        await self.kinds[kind](kind)
+        self._ledger.note("injected", kind)
+
+    async def _poison(self, kind):
+        async with self._one_outage:
+            await self._traffic.submit("poison")
+
+    async def _end(self, role, number, kind):
+        async with self._victim(role, fatal=True) as seat:
+            name = seat.occupant
+            with self._noted(kind, name):
+                self._fleet.signal(seat, number)
+                await until(lambda: seat.occupant != name)
+
+    async def _freeze(self, role, kind):
+        async with self._victim(role) as seat:
+            began = time.monotonic()
+            with self._noted(kind, seat.occupant):
+                self._fleet.signal(seat, signal.SIGSTOP)
+                blocked = await self._store.is_blocked()
+                await asyncio.sleep(self._leases(1.2, 2))
+                self._fleet.signal(seat, signal.SIGCONT)
+            if blocked:
+                self._ledger.note("fault", "frozen-lock", EVERYONE, time.monotonic() - began)
+
+    async def _hold_lock(self, kind):
+        async with self._one_outage:
+            with self._noted(kind, EVERYONE):
+                await self._store.hold_lock(self._leases(0.3, 1.5))
+
+    async def _restart(self, kind):
+        async with self._one_outage:
+            with self._noted(kind, EVERYONE):
+                await asyncio.to_thread(self._store.server.restart)
+
+    async def _cut(self, kind):
+        for proxy in self._store.proxies.values():
+            await asyncio.to_thread(proxy.cut)
+
+    async def _drop_reply(self, kind):
+        async with self._victim(self._random.choice([work, produce])) as seat:
+            await until(self._store.proxies[seat.url].drop_next_reply(b'"insert"').is_set)
+
+    async def _cut_off(self, kind):
+        async with self._victim(self._random.choice([work, work, produce])) as seat:
+            # A poison job may end the occupant meanwhile. Its successor then claims nothing.
+            with self._noted(kind, seat.occupant), self._store.proxies[seat.url].refusing():
+                await asyncio.sleep(self._leases(0.5, 2))
+
+    def _leases(self, least, most):
+        return self._lease * self._random.uniform(least, most)
+
+    @asynccontextmanager
+    async def _victim(self, role, fatal=False):
+        def candidates():
+            seats = [it for it in self._fleet.of(role) if not (fatal and it.spared)]
+            return [it for it in seats if it.ready.value and it not in self._fleet.troubled]
+
+        await until(candidates)
+        self._fleet.troubled.add(seat := self._random.choice(candidates()))
+        try:
+            yield seat
+        finally:
+            self._fleet.troubled.remove(seat)
+
+    @contextmanager
+    def _noted(self, kind, victim):
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            self._ledger.note("fault", kind, victim, time.monotonic() - began)

@@ -1,0 +1,75 @@
+"""The soak on a store: three workers and two producers, under faults from outside."""
+
+import asyncio
+import logging
+import signal
+from contextlib import suppress
+
+import aiopq
+from tests.chaos import app, stores
+from tests.chaos.closing import close_books
+from tests.chaos.faults import Faults
+from tests.chaos.fleet import Fleet, Seat, until
+from tests.chaos.ledger import Ledger
+from tests.chaos.roles import produce, work
+from tests.chaos.traffic import Traffic
+
+
+def soak(backend, plan, directory):
+    logging.getLogger("aiopq").setLevel(logging.CRITICAL)  # This process meets the outages too.
+    with stores.opened(backend, directory) as store:
+        asyncio.run(_conduct(plan, Ledger(directory, "soak"), store))
+
+
+async def _conduct(plan, ledger, store):
+    cast = (work, True), (work, False), (work, False), (produce, True), (produce, False)
+    fleet = Fleet(plan, ledger, [Seat(role, store.route(), spared) for role, spared in cast])
+    async with app.build(store.url, ledger, workers=0, lease=plan.lease) as scheduler:
+        traffic = Traffic(scheduler, ledger, plan.random("poison"))
+        try:
+            async with asyncio.TaskGroup() as group:
+                filled = {it: group.create_task(fleet.keep_filled(it)) for it in fleet.seats}
+                await _disturb(plan, fleet, Faults(plan, ledger, store, fleet, traffic))
+                async with asyncio.timeout(plan.patience):
+                    await _wind_down(fleet, filled, scheduler, traffic)
+        except* TimeoutError:
+            ledger.note("complaint", f"the soak was stuck for {plan.patience:g} s")
+        for following in traffic.open:
+            following.cancel()
+        await close_books(scheduler, ledger)
+    ledger.note("size", "kept", *store.size())
+    await _sweep(plan, store)
+    ledger.note("size", "swept", *store.size())
+
+
+async def _disturb(plan, fleet, faults):
+    async def reach(jobs):
+        async with asyncio.timeout(plan.patience):
+            await until(lambda: sum(seat.submitted.value for seat in fleet.seats) >= jobs)
+
+    async with asyncio.TaskGroup() as group:
+        for number, kind in enumerate(plan.deal(faults.kinds)):
+            await reach(plan.jobs_before(number))
+            group.create_task(asyncio.wait_for(faults.inject(kind), plan.patience))
+    await reach(plan.jobs)
+
+
+async def _wind_down(fleet, filled, scheduler, traffic):
+    for seat in fleet.of(produce):
+        seat.closing.value = True
+    await asyncio.gather(traffic.drain(), *(filled[seat] for seat in fleet.of(produce)))
+    await scheduler.join()  # A producer that died in a submit has left jobs that nobody follows.
+    for seat in fleet.of(work):
+        await until(lambda seat=seat: seat.ready.value)
+        seat.closing.value = True
+        fleet.signal(seat, signal.SIGTERM)
+    await asyncio.gather(*filled.values())
+
+
+async def _sweep(plan, store):
+    """Let a worker that keeps nothing prune the store."""
+    async with aiopq.Scheduler(store.url, lanes={"idle": 1}, workers=0, max_finished=0) as sweeper:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(plan.patience):
+                while await sweeper.jobs(state="done") or await sweeper.jobs(state="cancelled"):
+                    await asyncio.sleep(0.05)

@@ -1,0 +1,57 @@
+"""The processes around a store: workers and producers. SIGTERM stops either in good order."""
+
+import asyncio
+import signal
+
+from tests.chaos import app, sabotage
+from tests.chaos.ledger import Ledger
+from tests.chaos.traffic import Traffic
+from tests.chaos.vitals import note_memory, watched
+
+_SLOTS = 200
+
+
+def play(role, plan, directory, name, seat):
+    asyncio.run(_play(role, plan, Ledger(directory, name), seat))
+
+
+async def work(scheduler, plan, ledger, seat):
+    seat.ready.value = True
+    try:
+        await asyncio.Event().wait()
+    finally:
+        note_memory(ledger)
+
+
+async def produce(scheduler, plan, ledger, seat):
+    traffic, before = Traffic(scheduler, ledger, plan.random(ledger.process)), seat.submitted.value
+    if seat.occupant:
+        traffic.adopt(seat.occupant)
+    seat.ready.value = True
+
+    def goes_on():
+        seat.submitted.value = before + traffic.submitted
+        return not seat.closing.value
+
+    try:
+        await traffic.flow(goes_on)
+        await traffic.drain()
+        note_memory(ledger)
+    finally:
+        for following in traffic.open:
+            following.cancel()
+
+
+async def _play(role, plan, ledger, seat):
+    if plan.sabotage:
+        sabotage.BREAKS[plan.sabotage]()
+    terminated = asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, terminated.set)
+    options = {"workers": _SLOTS if role is work else 0, "lease": plan.lease, "grace": 0.2}
+    scheduler = app.build(seat.url, ledger, spared=seat.spared, **options)
+    async with watched(ledger, plan.lease), scheduler, asyncio.TaskGroup() as group:
+        note_memory(ledger)
+        playing = group.create_task(role(scheduler, plan, ledger, seat))
+        playing.add_done_callback(lambda _: terminated.set())
+        await terminated.wait()
+        playing.cancel()

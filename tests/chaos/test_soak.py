@@ -1,0 +1,46 @@
+"""Short soaks: one that passes on each backend, and two that must fail."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture
+def soak(tmp_path):
+    def run(arguments):
+        return subprocess.run(
+            [sys.executable, "-m", "tests.chaos", *arguments.split()],
+            cwd=Path(__file__).parents[2],
+            env=os.environ | {"TMPDIR": str(tmp_path)},
+            capture_output=True,
+            text=True,
+        )
+
+    return run
+
+
+@pytest.mark.parametrize(("backend", "kinds"), [("memory", 3), ("sqlite", 8), ("redis", 11)])
+def test_every_guarantee_holds_under_each_kind_of_fault(soak, backend, kinds):
+    result = soak(f"--backend {backend} --jobs 5000 --faults {kinds} --lease 0.75 --patience 60")
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_a_store_that_ignores_tokens_is_found_out(soak):
+    result = soak(
+        "--backend redis --sabotage tokens --only freeze-worker --faults 2 --jobs 3000 --lease 0.75"
+    )
+    assert result.returncode == 1
+    assert "FAILED results come from lease holders" in result.stdout, result.stdout + result.stderr
+
+
+def test_a_store_that_recovers_no_lease_is_found_out(soak):
+    result = soak(
+        "--backend sqlite --sabotage recovery --only poison-job --faults 1 --jobs 1000 "
+        "--lease 0.25 --patience 3"
+    )
+    assert result.returncode == 1
+    assert "FAILED one final state" in result.stdout, result.stdout + result.stderr
+    assert "is still running" in result.stdout
