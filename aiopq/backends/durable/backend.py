@@ -13,13 +13,14 @@ from aiopq.backends.durable import rows
 from aiopq.backends.durable.bodies import Bodies, split
 from aiopq.backends.durable.entrance import Entrance
 from aiopq.backends.durable.handles import Handles
+from aiopq.backends.durable.ids import new_ids
 from aiopq.backends.durable.link import Link
 from aiopq.backends.durable.wire import Row, Rules, Store, Stored
 from aiopq.backends.durable.worker import Worker
 from aiopq.backends.port import Admission, Feed, Host, Outlook, Permits, Query
 from aiopq.errors import StoreError
 from aiopq.jobs.limits import SUSPECTS
-from aiopq.jobs.record import Record, durable_ids
+from aiopq.jobs.record import Record
 from aiopq.jobs.schedule import Schedule
 from aiopq.jobs.settings import Settings
 from aiopq.jobs.states import DEAD, RUNNING, UNFINISHED
@@ -55,10 +56,10 @@ class DurableBackend:
 
     async def open(self) -> None:
         link = self._link = Link(self._store, self._current_rules)
-        self._ids = durable_ids(link.epoch)
+        self._ids = new_ids(link.epoch)
         self._worker = Worker(self._settings, self._host, link, self._bodies)
         self._handles = Handles(link, self._worker, self._bodies)
-        self._entrance = Entrance(self._settings, self._clock, self._host, link, self._handles)
+        self._entrance = Entrance(self._settings, self._clock, link, self._handles)
         link.parties = self._worker, self._handles, self._entrance
         link.troubled_at = time.monotonic() - await self._store.open(link.client, self._on_change)
         try:
@@ -150,7 +151,8 @@ class DurableBackend:
         job.extend().progress, pending = progress, self._link.outbox.next.progress
         if not pending:
             self._link.hurry(_PROGRESS_DELAY)
-        pending[job] = [it for it in (progress.done, progress.total) if it is not None]
+        amounts = (it for it in (progress.done, progress.total) if it is not None)
+        pending[job] = [it if it < 2**53 else float(it) for it in amounts]  # JSON's integers end.
 
     def rejected(self, lane: str) -> None:
         self._link.outbox.tell("rejected", lane=lane)
@@ -168,7 +170,6 @@ class DurableBackend:
         after: list[str] = []
         with suppress(Exception):  # A corrupt body will die again, and say why.
             after = split(stored[0][1])[0].get("after", [])
-        job = self._host.new_handle(job_id)
         why, detail = await self._link.outbox.ask("replay", id=job_id, after=after or None)
         if why == "key":
             raise refusals.key_taken(job_id, detail)
@@ -176,9 +177,8 @@ class DurableBackend:
             raise refusals.dependency_lost(job_id, detail)
         if why == "missing":
             raise refusals.no_letter(job_id)
+        job = self._handles.follow(job_id)
         job.definition = self._host.definition(detail)
-        self._handles.watched[job_id] = job
-        self._link.outbox.tell("watch", id=job_id)
         return job
 
     async def purge(self, job_id: str) -> bool:

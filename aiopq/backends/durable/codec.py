@@ -91,7 +91,8 @@ class Shape:
             else f"pass a value of type {inspect.formatannotation(kind)} that JSON can hold"
         )
         return TypeError(
-            f"{self._describe(name)}, of type {type(value).__name__}, cannot be stored: {why}; {remedy}"
+            f"{self._describe(name)}, of type {type(value).__name__}, "
+            f"cannot be stored: {why}; {remedy}"
         )
 
 
@@ -111,11 +112,13 @@ class Codec:
         self._regular = all(p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) for p in parameters)
 
     def encode(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> bytes:
-        values = dict(zip(self._positional, args, strict=False))
+        values = dict(zip(self._positional, args))  # noqa: B905 (a keyword doubles its cost)
         if kwargs:
             values.update(kwargs)
-        fits = self._regular and len(values) == len(args) + len(kwargs or ())
-        if not (fits and self._required <= values.keys() <= self._by_keyword):
+            fits = len(values) == len(args) + len(kwargs) and values.keys() <= self._by_keyword
+        else:
+            fits = len(values) == len(args)
+        if not (fits and self._regular and values.keys() >= self._required):
             try:
                 values = dict(self._signature.bind(*args, **kwargs or {}).arguments)
             except TypeError as error:

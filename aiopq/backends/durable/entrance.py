@@ -10,7 +10,7 @@ from aiopq.backends.durable.link import Link
 from aiopq.backends.durable.outbox import BYTES_PER_BATCH, JOBS_PER_BATCH, Parcel
 from aiopq.backends.durable.rows import row_of
 from aiopq.backends.durable.wire import Batch, Reply
-from aiopq.backends.port import Admission, Host
+from aiopq.backends.port import Admission
 from aiopq.errors import StoreUnavailable
 from aiopq.jobs.record import Record
 from aiopq.jobs.settings import Settings
@@ -34,12 +34,9 @@ class Door(Room):
 
 
 class Entrance:
-    def __init__(
-        self, settings: Settings, clock: Clock, host: Host, link: Link, handles: Handles
-    ) -> None:
+    def __init__(self, settings: Settings, clock: Clock, link: Link, handles: Handles) -> None:
         self._settings = settings
         self._clock = clock
-        self._host = host
         self._link = link
         self._handles = handles
         self._doors: dict[DoorName, Door] = {}
@@ -81,37 +78,31 @@ class Entrance:
         self, jobs: Sequence[Record], accepted: list[Record], admission: Admission, most: int
     ) -> str | None:
         """Send the next jobs. If one finds no room, return the setting that it ran into."""
-        chunk, bodies, size = [], [], 0
-        for job in jobs[len(accepted) : len(accepted) + most]:
-            chunk.append(job)
+        chunk, rows, bodies, size = jobs[len(accepted) : len(accepted) + most], [], [], 0
+        for job in chunk:
+            rows.append(row := row_of(job, admission.bounded))
             bodies.append(job.body)
-            self._handles.watched[job.id] = job
+            self._handles.expect(row["id"], job)
             if (size := size + len(job.body)) > BYTES_PER_BATCH:
+                chunk = chunk[: len(rows)]
                 break
-        rows = [row_of(job, bounded=admission.bounded) for job in chunk]
         refused = await self._link.outbox.insert(rows, bodies)
         for job in chunk:
             if refused and job.id in refused:
                 why, detail = refused[job.id]
-                self._handles.watched.pop(job.id, None)
                 if why == "full":
                     return detail
                 if why == "dependency":
                     raise refusals.unknown_dependency(detail)
                 if why != "key":
                     raise StoreUnavailable(detail, job.id)
-                job = self._holder(job, detail)
+                definition, job = job.definition, self._handles.follow(detail)
+                job.definition = definition
             job.args, job.kwargs, job.body = (), None, b""
             if job.extras:
                 job.extras.after = ()
             accepted.append(job)
         return None
-
-    def _holder(self, job: Record, job_id: str) -> Record:
-        """The handle of the job that has the key. The store has made this client its watcher."""
-        holder = self._handles.watched.get(job_id) or self._host.new_handle(job_id)
-        holder.definition = job.definition
-        return holder
 
     def _queue_ahead_of(self, job: Record) -> str | None:
         if job.more.key is not None:  # It may need no room at all.

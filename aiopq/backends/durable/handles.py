@@ -5,7 +5,7 @@ without polling, and even if the job has been pruned by the time that somebody a
 """
 
 import time
-from weakref import WeakValueDictionary
+import weakref
 
 from aiopq.backends.durable.bodies import Bodies
 from aiopq.backends.durable.codec import explain
@@ -17,13 +17,16 @@ from aiopq.backends.durable.worker import Worker
 from aiopq.jobs.record import Record
 from aiopq.jobs.states import CANCELLED, DEAD, DONE, State
 
+_SWEEP_FROM = 1000
 _POLL_INTERVAL = 1.0
 _IDLE_INTERVAL = 5.0  # Only so that `health()` stays true
 
 
 class Handles:
     def __init__(self, link: Link, worker: Worker, bodies: Bodies) -> None:
-        self.watched: WeakValueDictionary[str, Record] = WeakValueDictionary()
+        # Not a WeakValueDictionary: most handles die at once, and its callbacks would cost more.
+        self._watched: dict[str, weakref.ref[Record]] = {}
+        self._sweep_at = _SWEEP_FROM
         self.awaited: dict[str, set[Record]] = {}
         self.mail_waits = False
         self._link = link
@@ -36,8 +39,19 @@ class Handles:
         self._listening = False
         self._looked_at = 0.0
 
+    def expect(self, job_id: str, job: Record) -> None:
+        """The store has, or is about to have, this client among the job's watchers."""
+        self._watched[job_id] = weakref.ref(job)
+
+    def follow(self, job_id: str) -> Record:
+        """A handle that will get the job's outcome, whenever it is awaited."""
+        if (job := self._alive(job_id)) is None:
+            self.expect(job_id, job := self._worker.host.new_handle(job_id))
+            self._link.outbox.tell("watch", id=job_id)
+        return job
+
     def watch(self, job: Record) -> None:
-        if job.id not in self.watched and job.id not in self.awaited:
+        if not self._alive(job.id) and job.id not in self.awaited:
             self._link.outbox.tell("watch", id=job.id)
         elif self.mail_waits or not self._listening:
             self._link.hurry()
@@ -60,12 +74,17 @@ class Handles:
         now = self._looked_at = time.monotonic()
         self.mail_waits = False
         self._listening = batch["listen"] = self._worker.serves or bool(self.awaited)
-        if "closing" in batch or (self._present and now < self._greet_at):
+        greeting_due = not self._present or now >= self._greet_at
+        if greeting_due or len(self._watched) > self._sweep_at:
+            self._watched = {job_id: ref for job_id, ref in self._watched.items() if ref()}
+            self._sweep_at = 2 * len(self._watched) + _SWEEP_FROM
+        if "closing" in batch or not greeting_due:
             return
         for job_id, jobs in list(self.awaited.items()):
             if not any(job.waiters for job in jobs):  # Their waits were given up.
-                self.watched.setdefault(job_id, self.awaited.pop(job_id).pop())
-        if self._worker.serves or self.watched or self.awaited:
+                del self.awaited[job_id]
+                self.expect(job_id, self._alive(job_id) or jobs.pop())
+        if self._worker.serves or self._watched or self.awaited:
             batch["present"] = self._worker.settings.slots
             self._greet_at = now + self._greeting_interval
         elif self._present:
@@ -74,14 +93,14 @@ class Handles:
     def receive(self, batch: Batch, parcel: Parcel, reply: Reply) -> None:
         summary = reply.summary
         if summary.get("forgotten") and self._present:
-            for job_id in (*self.watched, *self.awaited):
+            for job_id in (*self._watched, *self.awaited):
                 self._link.outbox.tell("watch", id=job_id)
         self._present = "present" in batch or (self._present and "absent" not in batch)
-        if self.watched or self.awaited:
+        if self._watched or self.awaited:
             lost = set(summary.get("lost", ()))
-            for job, result in parcel.done:
-                if (handles := self._find(job.id)) and job.id + job.more.token not in lost:
-                    self._succeed(job.id, handles, job.definition.name, result)
+            for job, (job_id, token, result) in parcel.done:
+                if (handles := self._find(job_id)) and job_id + token not in lost:
+                    self._succeed(job_id, handles, job.definition.name, result)
         causes = {job.id: verdict.cause for job, verdict, _ in parcel.settled}
         for mail in summary.get("mail", ()):
             self._open(mail, reply, causes.get(mail["id"]))
@@ -107,9 +126,13 @@ class Handles:
         else:  # It has been replayed or purged since.
             self._link.outbox.tell("watch", id=job_id)
 
+    def _alive(self, job_id: str) -> Record | None:
+        ref = self._watched.get(job_id)
+        return ref() if ref else None
+
     def _find(self, job_id: str) -> set[Record] | None:
         handles = self.awaited.get(job_id)
-        if job := self.watched.get(job_id):
+        if job := self._alive(job_id):
             return {job, *(handles or ())}
         return handles
 
@@ -127,7 +150,7 @@ class Handles:
     def _conclude(
         self, job_id: str, handles: set[Record], state: State | None, **extras: object
     ) -> None:
-        self.watched.pop(job_id, None)
+        self._watched.pop(job_id, None)
         self.awaited.pop(job_id, None)
         for job in handles:
             if extras:

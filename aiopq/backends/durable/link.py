@@ -18,6 +18,8 @@ logger = logging.getLogger("aiopq")
 PATIENCE = 10.0  # How long calls wait for a store that is away
 _FIRST_RETRY, _LONGEST_RETRY = 0.02, 0.5
 _TIME_TO_FLUSH = 5.0
+_NEAR, _NEAR_PER_JOB = 0.0005, 0.00005
+_WORTH_STAGGERING = 30
 
 
 class Party(Protocol):
@@ -38,6 +40,8 @@ class Link:
         self.problem: str | None = None
         self.troubled_at = -math.inf  # When the store last came back, or answered slowly
         self.offset = time.time() - time.monotonic()  # From the monotonic clock to the store's
+        # Under load, a store that is near works on one half while this process does the other.
+        self.staggered = False
         self._store = store
         self._rules = rules
         self._numbers = count(1)
@@ -69,8 +73,8 @@ class Link:
 
     async def run(self) -> None:
         while not self._closed.is_set():
-            await self._wait_for_need()
-            batch, parcel = self._prepare()
+            was_idle = await self._wait_for_need()
+            batch, parcel = self._prepare(half=was_idle and self.staggered)
             try:
                 self._deliver(batch, parcel, await self._send_until_answered(batch, parcel))
             except Exception as error:
@@ -92,7 +96,8 @@ class Link:
                 logger.warning(message, unsaved)
             self.outbox.give_up(parcel, StoreError(self.problem or "the store is away"))
 
-    async def _wait_for_need(self) -> None:
+    async def _wait_for_need(self) -> bool:
+        """Say whether there was nothing to send at first."""
         if not (self.outbox or self._closing):
             delay = min(party.next_need() for party in self.parties) - time.monotonic()
             if delay > 0:
@@ -101,13 +106,15 @@ class Link:
                     await self._wanted.wait()
                 finally:
                     timer.cancel()
-                return
-        await asyncio.sleep(0)  # Those whom the last reply woke get to join the next batch.
+                return True
+        if not self.staggered:
+            await asyncio.sleep(0)  # Those whom the last reply woke get to join the next batch.
+        return False
 
-    def _prepare(self) -> tuple[Batch, Parcel]:
+    def _prepare(self, half: bool = False) -> tuple[Batch, Parcel]:
         self._wanted.clear()
         batch = Batch(client=self.client, number=next(self._numbers), rules=self._rules())
-        parcel = self._parcel = self.outbox.take()
+        parcel = self._parcel = self.outbox.take(half=half)
         if self._closing and not self.outbox:
             batch["closing"] = True
         for party in self.parties:
@@ -120,6 +127,9 @@ class Link:
         now = time.monotonic()
         if now - sent > batch["rules"]["lease"] / 4000:
             self.troubled_at = now
+        load = len(batch["insert"]) + len(batch["done"]) + len(reply.jobs)
+        near = now - sent < _NEAR + load * _NEAR_PER_JOB
+        self.staggered = self._store.parallel and near and load >= _WORTH_STAGGERING
         # The true offset lies within one round trip above this one.
         offset = reply.summary["now"] / 1000 - now
         if not 0 <= self.offset - offset <= now - sent + 0.001:

@@ -42,14 +42,14 @@ class Request:
 class Parcel:
     """What one batch carries. It is sent again until it arrives, less what is no longer wanted."""
 
-    done: list[tuple[Record, str]] = field(default_factory=list)
+    done: list[tuple[Record, tuple[str, str, str]]] = field(default_factory=list)
     settled: list[tuple[Record, Verdict, bool]] = field(default_factory=list)
     progress: dict[Record, list[float]] = field(default_factory=dict)
     requests: list[Request] = field(default_factory=list)
 
     def fill(self, batch: Batch) -> list[bytes]:
         """Write the parcel into the batch, and return the bodies of its new jobs."""
-        batch["done"] = [(job.id, job.more.token, result) for job, result in self.done]
+        batch["done"] = [entry for _, entry in self.done]
         batch["settle"] = [_settle(*entry) for entry in self.settled]
         batch["progress"] = [(job.id, job.more.token, it) for job, it in self.progress.items()]
         batch["insert"], batch["commands"] = [], []
@@ -102,7 +102,7 @@ class Outbox:
         self._command(None, do, details)
 
     def complete(self, job: Record, result: str) -> None:
-        self.next.done.append((job, result))
+        self.next.done.append((job, (job.id, job.more.token, result)))
         self._result_bytes += len(result)
         self._on_write()
 
@@ -110,14 +110,17 @@ class Outbox:
         self.next.settled.append((job, verdict, linger))
         self._on_write()
 
-    def take(self) -> Parcel:
+    def take(self, *, half: bool) -> Parcel:
+        """With `half`, leave half of the callers for the next batch."""
         parcel, self.next = self.next, Parcel()
         requests, jobs, size = self._requests, 0, 0
         while len(parcel.done) > 1 and self._result_bytes > BYTES_PER_BATCH:
             self.next.done.append(entry := parcel.done.pop())
-            self._result_bytes -= len(entry[1])
-        self._result_bytes = sum(len(result) for _, result in self.next.done)
-        while requests and jobs < JOBS_PER_BATCH and size < BYTES_PER_BATCH:
+            self._result_bytes -= len(entry[1][2])
+        self._result_bytes = sum(len(entry[2]) for _, entry in self.next.done)
+        for _ in range((len(requests) + 1) // 2 if half else len(requests)):
+            if jobs >= JOBS_PER_BATCH or size >= BYTES_PER_BATCH:
+                break
             parcel.requests.append(request := requests.popleft())
             jobs += len(request.rows) or 1
             size += sum(map(len, request.bodies))

@@ -48,7 +48,7 @@ def parse_gate(text: str) -> GateName:
     return unquote(name), key
 
 
-def row_of(job: Record, *, bounded: bool) -> Row:
+def row_of(job: Record, bounded: bool) -> Row:
     """The row with which to insert a job."""
     row: Row = {
         "id": job.id,

@@ -213,6 +213,8 @@ class Refusal(StoreUnavailable):
 class Store(Protocol):
     """Sorts and guards, and decides nothing. Its only errors are `StoreError`s."""
 
+    parallel: bool  # It works on an exchange while this process does other things.
+
     async def open(self, client: str, on_change: Callable[[bool, bool], None]) -> float:
         """Return the seconds for which the store has been up.
 

@@ -188,11 +188,13 @@ class StoreFeed:
         self.reserved_turn = False
         self._worker = worker
         self._lane = lane
+        self._half = (worker.settings.slots[lane] + 1) // 2
         self._outbox = worker.link.outbox
 
     def wish(self) -> Wish | None:
         worker = self._worker
-        count = min(worker.host.free_slots(self._lane) - len(self.inbox), _LARGEST_CLAIM)
+        most = min(self._half if worker.link.staggered else math.inf, _LARGEST_CLAIM)
+        count = int(min(worker.host.free_slots(self._lane) - len(self.inbox), most))
         # While it stops, a process only takes on what its running jobs may be waiting for.
         if count <= 0 or worker.stopped or (worker.stopping and not worker.host.any_job_awaits()):
             return None

@@ -13,7 +13,7 @@ from itertools import zip_longest
 from typing import Any
 from urllib.parse import quote
 
-from pydantic_core import from_json, to_json
+from orjson import dumps, loads
 from redis import exceptions
 from redis.asyncio import Connection
 from redis.asyncio.connection import AbstractConnection
@@ -80,6 +80,8 @@ class _Channel:
 
 
 class RedisStore:
+    parallel = True
+
     def __init__(self, settings: Settings) -> None:
         self._address = parse_address(settings.url)
         self._settings = settings
@@ -110,10 +112,10 @@ class RedisStore:
 
     async def exchange(self, batch: Batch, bodies: Sequence[bytes]) -> Reply:
         async with self._writer.use() as connection:
-            now, text, rows, found = await self._run(connection, _EXCHANGE, to_json(batch), *bodies)
+            now, text, rows, found = await self._run(connection, _EXCHANGE, dumps(batch), *bodies)
             if self._address.replicas and (bodies or _has_questions(batch)):
                 await self._replicate(connection)
-        summary = from_json(text)
+        summary = loads(text)
         summary["now"] = now  # The summary may be an old one, from a receipt.
         return Reply(summary, {stored[0]["id"]: stored for stored in _stored(rows, found)})
 
@@ -134,11 +136,11 @@ class RedisStore:
         return page
 
     async def census(self, detailed: bool) -> Census:
-        return from_json(await self._read("census", detailed=detailed))  # type: ignore[no-any-return]
+        return loads(await self._read("census", detailed=detailed))  # type: ignore[no-any-return]
 
     async def schedules(self, name: str | None) -> list[str]:
         found = await self._read("schedules", **({} if name is None else {"name": name}))
-        return [from_json(record)["text"] for record in found if record]
+        return [loads(record)["text"] for record in found if record]
 
     async def _connect(self) -> AbstractConnection:
         options = dict(await self._address.find_primary(self._keys[1]))
@@ -194,7 +196,7 @@ class RedisStore:
     async def _read(self, what: str, **request: Any) -> Any:
         async def read() -> Any:
             async with self._reader.use() as connection:
-                return await self._run(connection, _READ, what, to_json(request))
+                return await self._run(connection, _READ, what, dumps(request))
 
         try:
             return await read()
@@ -218,10 +220,8 @@ def _has_questions(batch: Batch) -> bool:
     return any("n" in command for command in batch["commands"])
 
 
-def _stored(rows: list[bytes | None], bodies: list[bytes | None]) -> list[Stored]:
-    parsed = from_json(b"[%b]" % b",".join(row or b"null" for row in rows))
-    pairs = zip_longest(parsed, bodies)
-    return [(row, body or b"") for row, body in pairs if row]
+def _stored(rows: bytes, bodies: list[bytes | None]) -> list[Stored]:
+    return [(row, body or b"") for row, body in zip_longest(loads(rows), bodies) if row]
 
 
 def _translate(error: Exception, where: str) -> StoreError:
@@ -229,8 +229,12 @@ def _translate(error: Exception, where: str) -> StoreError:
         return Refusal(f"{where} refused the user name or password; check the URL")
     if newer := re.match(r"FORMAT (\d+)", str(error)):
         return Refusal(f"{where} now has format version {newer[1]}; upgrade aiopq")
+    if isinstance(error, exceptions.MovedError):
+        return StoreUnavailable(
+            f"{where} has the jobs on another node; only a redis+cluster:// URL follows them"
+        )
     passing = exceptions.ClusterError | exceptions.AskError | exceptions.TryAgainError
     refused = isinstance(error, exceptions.ResponseError) and not isinstance(error, passing)
     if refused and not _PASSING.search(str(error)):
         return Refusal(f"{where} refused: {error}")
-    return StoreUnavailable(f"{where} is unavailable: {error or type(error).__name__}")
+    return StoreUnavailable(f"{where} is unavailable: {str(error) or type(error).__name__}")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from pydantic_core import from_json
+from orjson import loads
 
 from aiopq.backends.durable.wire import (
     BYTES_PER_CLAIM,
@@ -112,7 +112,7 @@ def _deliver_mail(flow: Flow) -> None:
     if ledger.has_mail:
         size, last, cursor = 0, 0, tables.run("mail", flow.client)
         for number, letters in cursor:
-            own += from_json(letters)
+            own += loads(letters)
             last = number
             if (size := size + len(letters)) > BYTES_PER_MAIL:
                 flow.summary["more_mail"] = True

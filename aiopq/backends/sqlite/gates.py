@@ -108,7 +108,7 @@ class Gates:
                     "held": gate.held,
                     "parked": gate.parked,
                     "turn": gate.turn,
-                    "promises": gate.promises,
+                    "promises": {str(rank): count for rank, count in gate.promises.items()},
                     "window": list(gate.window),
                     "recent": gate.recent,
                 }

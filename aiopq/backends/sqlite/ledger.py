@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from pydantic_core import from_json
+from orjson import dumps, loads
 
 from aiopq.backends.durable.wire import Row
 from aiopq.backends.sqlite.tables import Tables, as_json
@@ -20,10 +20,9 @@ class Ledger:
         self.jobs: dict[str, Row | None] = {}
         self.changed: dict[str, Row] = {}
         self.bodies: dict[int, bytes] = {}
-        self._new: dict[str, Row] = {}
         self._records: dict[str, dict[str, Any]] = defaultdict(dict)
         self._unsaved: dict[tuple[str, str], tuple[int | None, Any]] = {}
-        for kind, name, value in from_json(loaded):
+        for kind, name, value in loads(loaded):
             self._records[kind][name] = value
         stored = self.record("counters", "all") or {"place": 0, "turn": 0, "retired": 0, "dead": 0}
         self.counters: dict[str, int] = dict(stored)
@@ -46,7 +45,7 @@ class Ledger:
 
     def add(self, job: Row, body: bytes) -> None:
         job["number"] = self.next("place")
-        self.jobs[job["id"]] = self._new[job["id"]] = job
+        self.jobs[job["id"]] = self.changed[job["id"]] = job
         self.bodies[job["number"]] = body
 
     def delete(self, numbers: list[int]) -> None:
@@ -83,11 +82,8 @@ class Ledger:
         self._unsaved[kind, name] = due, value
 
     def flush_jobs(self) -> None:
-        new, changed = self._new, self.changed
-        self.tables.apply("insert_jobs", list(new.values()))
-        self.tables.apply("update_jobs", [job for id, job in changed.items() if id not in new])
-        new.clear()
-        changed.clear()
+        self.tables.put("put_jobs", list(map(_columns, self.changed.values())))
+        self.changed.clear()
         if self.bodies:
             self.tables.write_bodies(self.bodies)
             self.bodies.clear()
@@ -100,3 +96,23 @@ class Ledger:
         self.tables.apply("put_records", [(*key, *it) for key, it in unsaved if it[1] is not None])
         self.tables.apply("delete_records", [key for key, it in unsaved if it[1] is None])
         self._unsaved.clear()
+
+
+def _columns(job: Row) -> tuple[object, ...]:
+    get = job.get
+    return (
+        job["number"],
+        job["id"],
+        job["task"],
+        get("tenant", ""),
+        job["state"],
+        get("reason"),
+        get("queue"),
+        get("level"),
+        get("arrival"),
+        get("deadline"),
+        get("alarm"),
+        get("lease"),
+        get("retired"),
+        dumps(job).decode(),
+    )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pydantic_core import from_json
+from orjson import loads
 
 from aiopq.backends.durable.wire import Census, LaneCensus, Row, Stored
 from aiopq.backends.port import Query
@@ -28,7 +28,7 @@ def page(tables: Tables, query: Query, bodies: bool) -> list[Stored]:
     # SQLite keeps no counts that would tell it which index is the smallest.
     index = min(filters, key=size) if len(filters) > 1 else next(iter(filters), None)
     found = tables.filtered("page", index, filters, after=query.after or "", limit=query.limit)
-    return _complete(tables, [from_json(record) for (record,) in found], bodies)
+    return _complete(tables, [loads(record) for (record,) in found], bodies)
 
 
 def census(tables: Tables, detailed: bool) -> Census:

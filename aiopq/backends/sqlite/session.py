@@ -20,7 +20,8 @@ T = TypeVar("T")
 _LOCK_PATIENCE = 1.0
 _LOCK_POLL = 0.0005  # SQLite's own backoff grows so long that a busy writer would starve the rest.
 _CHANGE_POLL = 0.004
-_CHECKPOINT_PAGES = 4000
+_PAGE_SIZE = 8192
+_CHECKPOINT_PAGES = 2000
 _CHECKPOINT_PATIENCE = 0.05
 
 
@@ -91,6 +92,8 @@ class Session:
     def _open(self, name: str, create: bool) -> None:
         if not create and not self._path.exists():
             check_format(None, f"{self._path}, which does not exist")
+        if self._path.is_dir():
+            raise StoreError(f"{self._path} is a folder; name a file in it, such as jobs.db")
         if not self._path.parent.is_dir():
             raise StoreError(f"cannot create {self._path}: its folder does not exist")
         self._close()
@@ -101,10 +104,11 @@ class Session:
         connection.pragma("synchronous", "FULL")
         connection.pragma("cache_size", -32 * 1024)
         connection.pragma("temp_store", "MEMORY")
-        connection.pragma("journal_size_limit", 2 * _CHECKPOINT_PAGES * 4096)
+        connection.pragma("journal_size_limit", 2 * _CHECKPOINT_PAGES * _PAGE_SIZE)
         apps = Tables(connection, app=0)
         found = apps.value("has_apps") and apps.value("find_app", name)
         if create and not found:
+            connection.pragma("page_size", _PAGE_SIZE)
             connection.pragma("journal_mode", "WAL")
             with apps.transaction("BEGIN IMMEDIATE"):
                 apps.run("create_apps")

@@ -32,20 +32,12 @@ SELECT (SELECT min(alarm) FROM aiopq_jobs_$app WHERE alarm IS NOT NULL),
 -- name: jobs_by_id
 SELECT group_concat(record) FROM json_each(?) AS wanted CROSS JOIN aiopq_jobs_$app AS job ON job.id = wanted.value
 
--- name: insert_jobs
-INSERT INTO aiopq_jobs_$app
-SELECT value->>'number', value->>'id', value->>'task', coalesce(value->>'tenant', ''), value->>'state',
-       value->>'reason', value->>'queue', value->>'level', value->>'arrival', value->>'deadline',
-       value->>'alarm', value->>'lease', value->>'retired', json(value)
-FROM jsonb_each(?)
-
--- name: update_jobs
-UPDATE aiopq_jobs_$app
-SET state = value->>'state', reason = value->>'reason', queue = value->>'queue', level = value->>'level',
-    arrival = value->>'arrival', deadline = value->>'deadline', alarm = value->>'alarm',
-    lease = value->>'lease', retired = value->>'retired', record = json(value)
-FROM jsonb_each(?)
-WHERE number = value->>'number'
+-- name: put_jobs
+INSERT OR ROLLBACK INTO aiopq_jobs_$app VALUES $rows
+ON CONFLICT (number) DO UPDATE
+SET state = excluded.state, reason = excluded.reason, queue = excluded.queue, level = excluded.level,
+    arrival = excluded.arrival, deadline = excluded.deadline, alarm = excluded.alarm,
+    lease = excluded.lease, retired = excluded.retired, record = excluded.record
 
 -- name: delete_jobs
 DELETE FROM aiopq_jobs_$app WHERE number IN (SELECT value FROM json_each(?))
@@ -62,11 +54,7 @@ SELECT json_group_array(number)
 FROM (SELECT number FROM aiopq_jobs_$app WHERE retired <= ? ORDER BY retired LIMIT ?)
 
 -- name: put_bodies
-INSERT OR REPLACE INTO aiopq_bodies_$app
-SELECT value->>0, substr(?2, value->>1, value->>2) FROM jsonb_each(?1)
-
--- name: put_body
-INSERT OR REPLACE INTO aiopq_bodies_$app VALUES (?, ?)
+INSERT OR REPLACE INTO aiopq_bodies_$app VALUES $rows
 
 -- name: delete_bodies
 DELETE FROM aiopq_bodies_$app WHERE number IN (SELECT value FROM json_each(?))

@@ -22,6 +22,8 @@ T = TypeVar("T")
 
 
 class SqliteStore:
+    parallel = False  # Its thread needs the GIL between statements.
+
     def __init__(self, settings: Settings) -> None:
         self._path = _path_of(settings.url)
         self._settings = settings
@@ -81,8 +83,8 @@ def _path_of(url: str) -> Path:
     if path == ":memory:" or host == ":memory:":
         raise ValueError("an SQLite store needs a file; to run in memory, use the URL memory://")
     if host or not path or "?" in path:
-        raise ValueError(
-            f"cannot read the URL {url!r}; write sqlite:///jobs.db for a relative path or "
+        raise ValueError(  # The URL is not shown: one meant for a server may hold a password.
+            "the SQLite URL is malformed; write sqlite:///jobs.db for a relative path or "
             "sqlite:////var/lib/app/jobs.db for an absolute one, without options"
         )
     return Path(unquote(path)).expanduser()

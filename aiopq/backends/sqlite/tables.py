@@ -5,16 +5,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.resources import files
-from itertools import accumulate
+from itertools import chain
 from string import Template
 from typing import Any
 
 import apsw
-from pydantic_core import from_json, to_json
+from orjson import dumps, loads
 
 from aiopq.backends.durable.wire import Row
 
 _SMALL_BODY = 32 * 1024  # Larger ones go one by one, or together they could outgrow SQLite's limit.
+_ROWS_PER_STATEMENT = 128
 
 
 @cache
@@ -22,8 +23,13 @@ def _source(name: str) -> str:
     return (files(__package__) / name).read_text("utf-8")
 
 
+@cache
+def _for_rows(statement: str, count: int, width: int) -> str:
+    return Template(statement).substitute(rows=",".join([f"({','.join('?' * width)})"] * count))
+
+
 def as_json(value: object) -> str:
-    return to_json(value).decode()
+    return dumps(value).decode()
 
 
 class Tables:
@@ -55,16 +61,25 @@ class Tables:
         return self.run(name, *values).get
 
     def json(self, name: str, *values: Any) -> Any:
-        return from_json(self.value(name, *values))
+        return loads(self.value(name, *values))
 
     def rows(self, name: str, *values: Any) -> list[Row]:
         text = self.value(name, *values)
-        return from_json(f"[{text}]") if text else []
+        return loads(f"[{text}]") if text else []
 
     def apply(self, name: str, items: Sequence[object]) -> None:
         """Run a statement that writes a set."""
         if items:
             self.run(name, as_json(items))
+
+    def put(self, name: str, rows: Sequence[Sequence[Any]]) -> None:
+        """Run a statement that takes rows, with a few sizes of it, which stay prepared."""
+        start = 0
+        while start < len(rows):
+            size = min(2 ** (len(rows) - start).bit_length() // 2, _ROWS_PER_STATEMENT)
+            text = _for_rows(self._statements[name], size, len(rows[0]))
+            self.connection.execute(text, list(chain.from_iterable(rows[start : start + size])))
+            start += size
 
     def filtered(self, name: str, index: str | None, filters: dict[str, str], **values: Any) -> Any:
         """Run a statement with a condition for each filter, on the index of the named one."""
@@ -80,7 +95,7 @@ class Tables:
             return {}
         found, sizes, joined = self.value("small_bodies", as_json(numbers), _SMALL_BODY)
         bodies, start = {}, 0
-        for number, size in zip(from_json(found), from_json(sizes), strict=True):
+        for number, size in zip(loads(found), loads(sizes), strict=True):
             if size > _SMALL_BODY:
                 bodies[number] = self.value("body", number)
             elif size:
@@ -90,14 +105,7 @@ class Tables:
     def write_bodies(self, bodies: dict[int, bytes]) -> None:
         """An empty body is deleted."""
         self.apply("delete_bodies", [number for number, body in bodies.items() if not body])
-        small = {number: body for number, body in bodies.items() if 0 < len(body) <= _SMALL_BODY}
-        if small:
-            sizes = list(map(len, small.values()))
-            places = list(zip(small, accumulate(sizes, initial=1), sizes, strict=False))
-            self.run("put_bodies", as_json(places), b"".join(small.values()))
-        for number, body in bodies.items():
-            if len(body) > _SMALL_BODY:
-                self.run("put_body", number, body)
+        self.put("put_bodies", [entry for entry in bodies.items() if entry[1]])
 
     def _fill(self, name: str) -> str:
         return Template(_source(name)).safe_substitute(app=self._app)

@@ -14,7 +14,7 @@ local function start(job, token, expiry)
   end
   move(job, "running")
   job.token, job.started, job.attempt = token, now, (job.attempt or 0) + 1
-  sorted[LEASES][job.id] = expiry
+  zset(sorted[LEASES], job.id, expiry)
   return true
 end
 
@@ -83,31 +83,31 @@ local function deliver_mail()
   end
 end
 
+local texts = {}
+
 local function save()
   flush_queues()
   save_gates()
   local rows = hashed[JOBS]
   for id, job in pairs(changed) do
-    rows[id] = encode(job)
+    texts[id] = encode(job)
+    hset(rows, id, texts[id])
   end
   for name, lane in pairs(changed_lanes) do
     save_record("lanes", name, lane)
   end
-  local counters = rawget(records.counters, "all")
-  if counters and counters.changed then
-    counters.changed = nil
+  if counters then
     save_record("counters", "all", counters)
   end
   for lane, changes in pairs(tenant_changes) do
     local key = PREFIX .. "tenants:" .. lane
     for tenant, change in pairs(changes) do
       if change ~= 0 and write("HINCRBY", key, tenant, change) == 0 then
-        hashed[key][tenant] = false
+        remove(hashed[key], tenant)
       end
     end
   end
-  flush_sorted()
-  flush_hashed()
+  flush_all()
 end
 
 local function exchange()
@@ -172,20 +172,26 @@ if stored_format and stored_format > 1 then
 end
 
 -- The receipt of the last batch makes sending it twice harmless.
-local receipt, text = call("HMGET", RECEIPT, "number", "summary", "attached"), nil
-if receipt[1] and tonumber(receipt[1]) >= batch.number then
+local receipt, text = call("GET", RECEIPT), nil
+if receipt and tonumber(string.match(receipt, "^%d+") or 0) >= batch.number then
   call("PEXPIRE", RECEIPT, RECEIPT_LIFE) -- A write, so that WAIT has something to wait for.
-  text, attached = receipt[2], decode(receipt[3])
+  local ids
+  ids, text = string.match(receipt, "^%d+\n([^\n]*)\n(.*)")
+  for id in string.gmatch(ids, "%S+") do
+    append(attached, id)
+  end
 else
   open_for_writes()
   text = exchange()
   if wrote and not stored_format then
     call("SET", KEYS[1], 1)
   end
-  call("DEL", RECEIPT)
   if wrote and not batch.closing then
-    call("HSET", RECEIPT, "number", batch.number, "summary", text, "attached", encode(attached))
-    call("PEXPIRE", RECEIPT, RECEIPT_LIFE)
+    call("SET", RECEIPT, batch.number .. "\n" .. table.concat(attached, " ") .. "\n" .. text, "PX", RECEIPT_LIFE)
   end
 end
-return { now, text, read_fields(JOBS, attached), read_fields(BODIES, attached) }
+local rows = {}
+for i, id in ipairs(attached) do
+  rows[i] = texts[id] or call("HGET", JOBS, id) or "null"
+end
+return { now, text, "[" .. table.concat(rows, ",") .. "]", read_fields(BODIES, attached) }

@@ -1,11 +1,18 @@
 -- The state machine: where a job waits in each state, and how it moves on.
 
+local function indexes(kind)
+  return lazily(function(name)
+    return sorted[PREFIX .. kind .. name]
+  end)
+end
+
 local TIMERS, LEASES, RETIRED = PREFIX .. "timers", PREFIX .. "leases", PREFIX .. "retired"
 local BLOCKS, NEEDS, RESOLVING = PREFIX .. "blocks", PREFIX .. "needs", PREFIX .. "resolving"
 local FINAL = { done = true, dead = true, cancelled = true }
 local WAITING = { blocked = true, queued = true, retrying = true }
-local STATE_KEYS = lazily(function(state)
-  return PREFIX .. "state:" .. state
+local by_state, by_task, by_tenant = indexes("state:"), indexes("task:"), indexes("tenant:")
+local lane_queues = lazily(function(lane)
+  return queues["lane:" .. lane]
 end)
 
 local summary = { now = now }
@@ -55,13 +62,16 @@ local function move(job, state)
     return
   end
   job.state = state
-  count(job.lane, state, 1)
-  sorted[STATE_KEYS[state]][id] = "0"
-  if before then
-    sorted[STATE_KEYS[before]][id] = false
-    if not FINAL[before] then
-      count(job.lane, before, -1)
-    end
+  local lane = lanes[job.lane]
+  lane[state], changed_lanes[job.lane] = (lane[state] or 0) + 1, lane
+  if state ~= "running" then -- The leases are the index of that state.
+    zset(by_state[state], id, "0")
+  end
+  if before and before ~= "running" then
+    remove(by_state[before], id)
+  end
+  if before and before ~= "dead" then
+    lane[before] = lane[before] - 1
   end
   if job.tenant and WAITING[state] ~= WAITING[before] then
     local changes = tenant_changes[job.lane]
@@ -71,10 +81,10 @@ end
 
 local function enqueue(job)
   move(job, "queued")
-  join(job, "lane:" .. job.lane)
+  join(job, lane_queues[job.lane])
   news = news + 1
   if job.deadline then
-    sorted[PREFIX .. "expiring:" .. job.lane][job.id] = job.deadline
+    zset(sorted[PREFIX .. "expiring:" .. job.lane], job.id, job.deadline)
   end
 end
 
@@ -92,7 +102,7 @@ local function route(job)
     move(job, "blocked")
   elseif job.due and job.due > now then
     move(job, job.attempt and "retrying" or "scheduled")
-    sorted[TIMERS][job.id] = job.due
+    zset(sorted[TIMERS], job.id, job.due)
     news = math.huge
   else
     job.due, job.place, job.ready = nil, next_count("place"), now
@@ -101,9 +111,9 @@ local function route(job)
 end
 
 local function dequeue(job)
-  leave(job, "lane:" .. job.lane)
+  leave(job, lane_queues[job.lane])
   if job.deadline then
-    sorted[PREFIX .. "expiring:" .. job.lane][job.id] = false
+    remove(sorted[PREFIX .. "expiring:" .. job.lane], job.id)
   end
 end
 
@@ -113,7 +123,7 @@ local function detach(job)
   if job.state == "queued" then
     dequeue(job)
   elseif job.state == "scheduled" or job.state == "retrying" then
-    sorted[TIMERS][job.id] = false
+    remove(sorted[TIMERS], job.id)
   end
   leave_gates(job)
   return placed
@@ -153,7 +163,8 @@ local function link(job, dependencies)
   for _, id in ipairs(dependencies) do
     local dependency = jobs[id]
     if dependency and not FINAL[dependency.state] then
-      sorted[BLOCKS][id .. job.id], sorted[NEEDS][job.id .. id] = "0", "0"
+      zset(sorted[BLOCKS], id .. job.id, "0")
+      zset(sorted[NEEDS], job.id .. id, "0")
       job.pending = (job.pending or 0) + 1
       if not dependency.needed then
         dependency.needed, changed[id] = true, dependency
@@ -163,7 +174,8 @@ local function link(job, dependencies)
 end
 
 local function unlink(job_id, dependency_id)
-  sorted[BLOCKS][dependency_id .. job_id], sorted[NEEDS][job_id .. dependency_id] = false, false
+  remove(sorted[BLOCKS], dependency_id .. job_id)
+  remove(sorted[NEEDS], job_id .. dependency_id)
 end
 
 local function watch(job, client)
@@ -189,7 +201,8 @@ local function retire(job)
 end
 
 local function end_lease(job)
-  sorted[LEASES][job.id], job.token, changed[job.id] = false, nil, job
+  remove(sorted[LEASES], job.id)
+  job.token, changed[job.id] = nil, job
   if job.holds then
     return_permits(job)
   end
@@ -204,9 +217,7 @@ local function finish(job, state, result)
     detach(job)
   end
   if job.pending then
-    if rawget(sorted, NEEDS) and job.submitted == now then
-      flush_sorted() -- Its edges may be in the buffer still.
-    end
+    flush(sorted[NEEDS])
     for _, dependency in ipairs(edges_of(NEEDS, id, -1)) do
       unlink(id, dependency)
     end
@@ -217,7 +228,7 @@ local function finish(job, state, result)
     save_record("keys", job.key, false)
   end
   if state ~= "dead" then
-    hashed[BODIES][id] = result ~= "" and result or false
+    hset(hashed[BODIES], id, result ~= "" and result)
   end
   if job.watchers then
     for _, client in ipairs(job.watchers) do
@@ -228,7 +239,7 @@ local function finish(job, state, result)
     job.watchers = nil
   end
   if job.needed then
-    sorted[RESOLVING][id] = state == "done" and 1 or 0
+    zset(sorted[RESOLVING], id, state == "done" and 1 or 0)
     append(resolving, id)
   end
   retire(job)
@@ -236,7 +247,7 @@ end
 
 local function bury(job, reason, error)
   job.reason, job.error = reason, error
-  sorted[PREFIX .. "reason:" .. reason][job.id] = "0"
+  zset(sorted[PREFIX .. "reason:" .. reason], job.id, "0")
   append(attached, job.id)
   finish(job, "dead")
 end
@@ -252,18 +263,20 @@ local function doom(job, dependency_id, state)
 end
 
 local function index(job, score)
-  sorted[PREFIX .. "task:" .. job.task][job.id] = score
+  zset(by_task[job.task], job.id, score)
   if job.tenant then
-    sorted[PREFIX .. "tenant:" .. job.tenant][job.id] = score
+    zset(by_tenant[job.tenant], job.id, score)
   end
 end
 
 local function forget(job)
   local id = job.id
   index(job, false)
-  sorted[STATE_KEYS[job.state]][id] = false
+  remove(by_state[job.state], id)
   if job.reason then
-    sorted[PREFIX .. "reason:" .. job.reason][id] = false
+    remove(sorted[PREFIX .. "reason:" .. job.reason], id)
   end
-  hashed[JOBS][id], hashed[BODIES][id], jobs[id], changed[id] = false, false, false, nil
+  remove(hashed[JOBS], id)
+  remove(hashed[BODIES], id)
+  jobs[id], changed[id] = false, nil
 end

@@ -10,23 +10,18 @@ local function gate_of(name)
   end
   local gate = records.gates[name] or { bounds = { 0, 0, 0 }, held = 0, parked = 0, recent = 0, promises = {}, window = {}, turn = {} }
   gate.bounds = rules.limits[string.match(name, "^[^:]*")] or gate.bounds
-  local window = {}
-  for _, entry in ipairs(gate.window) do
-    if entry[1] + gate.bounds[3] < now then
-      gate.recent = gate.recent - entry[2]
-    else
-      window[#window + 1] = entry
-    end
+  while gate.window[1] and gate.window[1][1] + gate.bounds[3] < now do
+    gate.recent = gate.recent - table.remove(gate.window, 1)[2]
   end
-  gate.window, touched_gates[name] = window, gate
+  touched_gates[name] = gate
   return gate
 end
 
 local function load_gates(some_jobs)
   local names = {}
   for _, job in ipairs(some_jobs) do
-    for _, name in ipairs(job.gates or {}) do
-      names[#names + 1] = name
+    for i = 1, job.gates and #job.gates or 0 do
+      names[#names + 1] = job.gates[i]
     end
   end
   load_records("gates", names)
@@ -62,14 +57,14 @@ end
 local function park(job, name)
   local gate = gate_of(name)
   gate.parked, job.parked = gate.parked + 1, name
-  join(job, "gate:" .. name)
+  join(job, queues["gate:" .. name])
 end
 
 -- Take a waiting job out of its gates' books.
 local function leave_gates(job)
   if job.parked then
     local gate = gate_of(job.parked)
-    leave(job, "gate:" .. job.parked)
+    leave(job, queues["gate:" .. job.parked])
     gate.parked, job.parked = gate.parked - 1, nil
   elseif job.rank then
     count_promises(job, -1)

@@ -4,11 +4,11 @@ local PLACES = 2 ^ 46
 local batch = decode(ARGV[1])
 local rules = batch.rules
 
+local counters -- Loaded, and then saved, only if they move
+
 local function next_count(name)
-  local counters = records.counters.all or { place = 0, turn = 0 }
-  records.counters.all = counters
+  counters = counters or records.counters.all or { place = 0, turn = 0 }
   counters[name] = counters[name] + 1
-  counters.changed = true
   return counters[name]
 end
 
@@ -36,11 +36,10 @@ local queues = lazily(function(queue)
 end)
 local touched_lines = {}
 
-local function set_member(job, name, arrival)
-  local queue = queues[name]
+local function set_member(job, queue, arrival)
   local line = queue.levels[level_of(job)].lines[job.tenant or ""]
-  sorted[line.key][job.id] = arrival
-  sorted[queue.arrivals][job.id] = arrival
+  zset(sorted[line.key], job.id, arrival)
+  zset(sorted[queue.arrivals], job.id, arrival)
   if not line.touched then
     line.touched = true
     touched_lines[#touched_lines + 1] = line
@@ -57,7 +56,7 @@ end
 
 -- Bring the sorted sets up to date, and with them which lines and levels exist.
 local function flush_queues()
-  flush_sorted()
+  flush_all()
   if #touched_lines == 0 then
     return
   end
@@ -65,9 +64,9 @@ local function flush_queues()
   for _, line in ipairs(touched_lines) do
     local ring = queues[line.queue].levels[line.level].ring
     local size = call("ZCARD", line.key)
-    sorted[queue_key("sizes", line.queue, line.level)][line.tenant] = size > 0 and size
+    zset(sorted[queue_key("sizes", line.queue, line.level)], line.tenant, size > 0 and size)
     if size == 0 or line.turn then
-      sorted[ring][line.tenant] = size > 0 and line.turn
+      zset(sorted[ring], line.tenant, size > 0 and line.turn)
     else
       local waiting = newcomers[ring]
       waiting[#waiting + 1], waiting[#waiting + 2] = next_count("turn"), line.tenant
@@ -75,16 +74,16 @@ local function flush_queues()
     levels[ring], line.touched, line.turn = line, nil, nil
   end
   touched_lines = {}
-  flush_sorted()
+  flush_all()
   for ring, waiting in pairs(newcomers) do
     for first = 1, #waiting, CHUNK do
       write("ZADD", ring, "NX", unpack(waiting, first, min(first + CHUNK - 1, #waiting)))
     end
   end
   for ring, line in pairs(levels) do
-    sorted[queue_key("levels", line.queue)][line.level] = call("EXISTS", ring) == 1 and line.level
+    zset(sorted[queue_key("levels", line.queue)], line.level, call("EXISTS", ring) == 1 and line.level)
   end
-  flush_sorted()
+  flush_all()
 end
 
 local function levels_of(queue, most)

@@ -10,7 +10,7 @@ local function with_bodies(found, request)
     job.needs = needs and needs[1] and needs or nil
     texts[i], ids[i] = encode(job), job.id
   end
-  return texts, request.bodies and read_fields(BODIES, ids) or {}
+  return "[" .. table.concat(texts, ",") .. "]", request.bodies and read_fields(BODIES, ids) or {}
 end
 
 function reads.load(request)
@@ -21,11 +21,27 @@ function reads.load(request)
   return { with_bodies(found, request) }
 end
 
+local LEASES = PREFIX .. "leases"
+
+local function index_of(field, value)
+  return field == "state" and value == "running" and LEASES or PREFIX .. field .. ":" .. value
+end
+
+-- The leases are not in the order of their ids, but there are never many.
+local function add_ids(ids, key, after, most)
+  local found = key == LEASES and call("ZRANGE", key, 0, -1) or call("ZRANGEBYLEX", key, "(" .. after, "+", "LIMIT", 0, most)
+  for _, id in ipairs(found) do
+    if id > after and (key ~= LEASES or job_of(id).state == "running") then
+      ids[#ids + 1] = id
+    end
+  end
+end
+
 -- The ids after the cursor in the smallest index that applies or, with no filter, in all states.
 local function candidates(request, most)
   local indexes, smallest = {}, math.huge
   for field, value in pairs(request.filters) do
-    local key = PREFIX .. field .. ":" .. value
+    local key = index_of(field, value)
     local size = call("ZCARD", key)
     if size < smallest then
       indexes, smallest = { key }, size
@@ -33,18 +49,14 @@ local function candidates(request, most)
   end
   if not indexes[1] then
     for state in string.gmatch("scheduled blocked queued running retrying done dead cancelled", "%S+") do
-      indexes[#indexes + 1] = PREFIX .. "state:" .. state
+      indexes[#indexes + 1] = index_of("state", state)
     end
   end
   local ids = {}
   for _, key in ipairs(indexes) do
-    for _, id in ipairs(call("ZRANGEBYLEX", key, "(" .. request.after, "+", "LIMIT", 0, most)) do
-      ids[#ids + 1] = id
-    end
+    add_ids(ids, key, request.after, most)
   end
-  if indexes[2] then
-    table.sort(ids)
-  end
+  table.sort(ids)
   return { unpack(ids, 1, min(most, #ids)) }
 end
 

@@ -50,34 +50,56 @@ local function new_table()
   return {}
 end
 
--- Pending writes, as sorted[key][member] = score and hashed[key][field] = value; false deletes.
-local sorted, hashed = lazily(new_table), lazily(new_table)
+-- Pending writes to one sorted set or hash. Removals go out first, then additions.
+local pending = {}
 
-local function flush_buffer(buffer, add, remove, value_first)
-  for key, changes in pairs(buffer) do
-    local added, removed, a, r = {}, {}, 0, 0
-    for member, value in pairs(changes) do
-      if not value then
-        r = r + 1
-        removed[r] = member
-      elseif value_first then
-        added[a + 1], added[a + 2], a = value, member, a + 2
-      else
-        added[a + 1], added[a + 2], a = member, value, a + 2
-      end
-    end
-    write_all(remove, key, removed)
-    write_all(add, key, added)
-    buffer[key] = nil
+local function flush(buffer)
+  write_all(buffer.remove, buffer.key, buffer.removed)
+  write_all(buffer.add, buffer.key, buffer.added)
+  buffer.removed, buffer.added, buffer.r, buffer.a = {}, {}, 0, 0
+end
+
+local function buffers(add, remove)
+  return lazily(function(key)
+    local buffer = { key = key, add = add, remove = remove, added = {}, removed = {}, a = 0, r = 0 }
+    pending[#pending + 1] = buffer
+    return buffer
+  end)
+end
+
+local sorted, hashed = buffers("ZADD", "ZREM"), buffers("HSET", "HDEL")
+
+local function remove(buffer, name)
+  if buffer.a > 0 then
+    flush(buffer)
   end
+  local r = buffer.r + 1
+  buffer.r, buffer.removed[r] = r, name
 end
 
-local function flush_sorted()
-  flush_buffer(sorted, "ZADD", "ZREM", true)
+-- Both of these remove when they are given no score or value.
+local function zset(buffer, member, score)
+  if not score then
+    return remove(buffer, member)
+  end
+  local added, a = buffer.added, buffer.a + 2
+  buffer.a, added[a - 1], added[a] = a, score, member
 end
 
-local function flush_hashed()
-  flush_buffer(hashed, "HSET", "HDEL", false)
+local function hset(buffer, field, value)
+  if not value then
+    return remove(buffer, field)
+  end
+  local added, a = buffer.added, buffer.a + 2
+  buffer.a, added[a - 1], added[a] = a, field, value
+end
+
+local function flush_all()
+  for _, buffer in ipairs(pending) do
+    if buffer.a + buffer.r > 0 then
+      flush(buffer)
+    end
+  end
 end
 
 -- Jobs are decoded once, and encoded again at the end if they are in `changed`.
@@ -122,11 +144,11 @@ end
 
 local function save_record(kind, name, value)
   records[kind][name] = value
-  hashed[PREFIX .. kind][name] = value and encode(value)
+  hset(hashed[PREFIX .. kind], name, value and encode(value))
 end
 
 local function set_due(kind, name, due)
-  sorted[PREFIX .. kind .. ":due"][name] = due or false
+  zset(sorted[PREFIX .. kind .. ":due"], name, due)
 end
 
 local function due_by(key, time, most)

@@ -6,7 +6,7 @@ local function promote()
   local ids = due_by(TIMERS, now, STEP)
   load_jobs(ids)
   for _, id in ipairs(ids) do
-    sorted[TIMERS][id] = false
+    remove(sorted[TIMERS], id)
     route(jobs[id])
   end
 end
@@ -35,6 +35,7 @@ end
 
 -- Tell the dependents of finished jobs. A death finishes a job too, and so travels down a chain.
 local function resolve()
+  flush_all()
   local outcomes, stored = {}, call("ZRANGE", RESOLVING, 0, STEP - 1, "WITHSCORES")
   resolving = {}
   for i = 1, #stored, 2 do
@@ -46,7 +47,7 @@ local function resolve()
     local id = resolving[position]
     local dependents = edges_of(BLOCKS, id, budget)
     if #dependents < budget then
-      sorted[RESOLVING][id] = false
+      remove(sorted[RESOLVING], id)
     end
     budget, position = budget - max(#dependents, 1), position + 1
     load_jobs(dependents)
@@ -116,12 +117,9 @@ local function forget_client(client)
 end
 
 local function tend(upkeep)
-  flush_sorted()
+  flush_all()
   promote()
   reclaim(upkeep)
-  if lists.died[1] then
-    flush_sorted()
-  end
   resolve()
   for _, name in ipairs(due_by(PREFIX .. "gates:due", now, STEP)) do
     gate_of(name)

@@ -24,7 +24,7 @@ local function renew(entries)
   load_jobs(ids_in(entries, 1))
   for _, entry in ipairs(entries) do
     if leased(entry[1], entry[2]) then
-      sorted[LEASES][entry[1]] = now + rules.lease
+      zset(sorted[LEASES], entry[1], now + rules.lease)
     end
   end
 end
@@ -90,7 +90,8 @@ local function merge(holder, job, terms, body)
     refile(holder, function()
       set_priority(holder, max(job.priority, holder.priority))
       if terms.debounce then
-        hashed[BODIES][holder.id], holder.gates, holder.size = body, job.gates, job.size
+        hset(hashed[BODIES], holder.id, body)
+        holder.gates, holder.size = job.gates, job.size
         if holder.state == "scheduled" then
           holder.due = min(now + terms.debounce, holder.submitted + terms.latest)
           holder.deadline = terms.expires_in and holder.due + terms.expires_in or holder.deadline
@@ -149,7 +150,8 @@ local function insert(job, body)
   if bound then
     return "full", bound
   end
-  jobs[job.id], hashed[BODIES][job.id] = job, body
+  jobs[job.id] = job
+  hset(hashed[BODIES], job.id, body)
   job.terms, job.submitted, job.due = nil, now, terms.at or terms.delay and now + terms.delay
   job.deadline = terms.expires_in and (job.due or now) + terms.expires_in or job.deadline
   index(job, "0")
@@ -198,11 +200,8 @@ function commands.watch(command)
   if not job then
     append(mailboxes[batch.client], { id = command.id, state = "missing" })
   elseif FINAL[job.state] then
-    local result = hashed[BODIES][job.id]
-    if result == nil and job.state == "done" then
-      result = call("HGET", BODIES, job.id)
-    end
-    post(batch.client, job, job.state == "done" and result or nil)
+    flush(hashed[BODIES])
+    post(batch.client, job, job.state == "done" and call("HGET", BODIES, job.id) or nil)
   else
     watch(job, batch.client)
   end
@@ -257,7 +256,8 @@ function commands.replay(command)
   elseif job.key then
     save_record("keys", job.key, job.id)
   end
-  sorted[PREFIX .. "reason:" .. job.reason][job.id], sorted[RESOLVING][job.id] = false, false
+  remove(sorted[PREFIX .. "reason:" .. job.reason], job.id)
+  remove(sorted[RESOLVING], job.id)
   for field in string.gmatch("attempt crashes deadline demoted depth error finished progress reason started unknown_since waiter", "%S+") do
     job[field] = nil
   end
