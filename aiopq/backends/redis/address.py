@@ -8,9 +8,22 @@ from redis.asyncio import RedisCluster, Sentinel
 from redis.asyncio.cluster import ClusterNode
 from redis.asyncio.connection import SSLConnection, parse_url
 from redis.asyncio.retry import Retry
+from redis.asyncio.sentinel import MasterNotFoundError
 from redis.backoff import NoBackoff
 
+from aiopq.checks import suggest
+
 _DEFAULTS = {"socket_timeout": 5, "socket_connect_timeout": 2, "socket_keepalive": True}
+_OPTIONS = (
+    *("db", "username", "password", "client_name", "socket_timeout", "socket_connect_timeout"),
+    *("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs", "ssl_check_hostname"),
+    *("replicas", "sentinel_password"),
+)
+_MALFORMED = (
+    "the Redis URL is malformed; write redis://[user:password@]host[:port][/db], unix:///path, "
+    "redis+cluster://host:port,… or redis+sentinel://host:port,…/service[/db], "
+    "with any of / ? # @ in a password percent-encoded"
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +48,11 @@ class Address:
         sentinels = Sentinel(self.nodes, sentinel_kwargs=options)
         try:
             return await sentinels.discover_master(self.service)  # type: ignore[no-any-return]
+        except MasterNotFoundError:  # Its text is pages of connection settings.
+            raise MasterNotFoundError(
+                f"no Sentinel names a primary for {self.service!r}; if they are up, check the "
+                "service's name and the options sentinel_password and ssl_ca_certs"
+            ) from None
         finally:
             for sentinel in sentinels.sentinels:
                 await sentinel.aclose()
@@ -54,43 +72,47 @@ class Address:
 
 
 def parse_address(url: str) -> Address:
-    try:
-        return _parse(url)
-    except (ValueError, TypeError):  # Their text may quote a piece of the password.
-        raise ValueError(
-            "the Redis URL is malformed; write redis://[user:password@]host[:port][/db], "
-            "redis+cluster://host:port,… or redis+sentinel://host:port,…/service[/db], "
-            "with any of / ? # in the password percent-encoded"
-        ) from None
-
-
-def _parse(url: str) -> Address:
     scheme, _, rest = url.partition("://")
     kind, _, topology = scheme.replace("valkey", "redis").partition("+")
     rest, _, query = rest.partition("?")
     authority, slash, path = rest.partition("/")
     credentials, at, hosts = authority.rpartition("@")
-    if "@" in path and kind != "unix":
-        raise ValueError
-    shown, service = f"{scheme}://{hosts}{slash}{path}", ""
+    shown, service, database = f"{scheme}://{hosts}{slash}{path}", "", path
     if topology == "sentinel":
-        service, _, path = path.partition("/")
-    if (topology == "sentinel" and not service) or (
-        kind != "unix" and not (path or "0").strip("/").isdigit()
-    ):
-        raise ValueError
-    given = dict(parse_qsl(query))
-    replicas, sentinel_password = (
-        int(given.pop("replicas", 0)),
-        given.pop("sentinel_password", None),
-    )
-    each = [
-        dict(parse_url(f"{kind}://{credentials}{at}{host.strip()}/{path}?{urlencode(given)}"))
-        for host in (hosts.split(",") if topology else [hosts])
-    ]
+        service, _, database = path.partition("/")
+    # After a bare / ? or # in a password, its pieces would pass for a host, a path or options.
+    if "#" in url or "@" in query or ("," in hosts and not topology):
+        raise ValueError(_MALFORMED)
+    if (hosts or not path) if kind == "unix" else not (database or "0").strip("/").isdigit():
+        raise ValueError(_MALFORMED)
+    if topology == "sentinel" and (not service or "@" in service):
+        raise ValueError(_MALFORMED)
+
+    given = dict(parse_qsl(query, keep_blank_values=True))
+    _check_options(given, kind, topology)
+    replicas, password = int(given.pop("replicas", 0)), given.pop("sentinel_password", None)
+    urls = (f"{kind}://{credentials}{at}{it.strip()}/{database}" for it in hosts.split(","))
+    try:
+        each: list[dict[str, Any]] = [dict(parse_url(f"{it}?{urlencode(given)}")) for it in urls]
+    except ValueError:  # Its text may quote a piece of the password.
+        raise ValueError(_MALFORMED) from None
     port = 26379 if service else 6379
-    nodes: list[Any] = [(node.get("host", "localhost"), node.get("port", port)) for node in each]
+    nodes = [(node.get("host", "localhost"), node.get("port", port)) for node in each]
     options = _DEFAULTS | each[0]
     if kind == "unix":
         del options["socket_keepalive"]
-    return Address(shown, topology, nodes, unquote(service), replicas, options, sentinel_password)
+    if topology == "cluster" and options.get("db"):
+        raise ValueError("a Redis Cluster has only database 0; keep applications apart with name=")
+    return Address(shown, topology, nodes, unquote(service), replicas, options, password)
+
+
+def _check_options(given: dict[str, str], kind: str, topology: str) -> None:
+    for name in given:
+        if name not in _OPTIONS:
+            raise ValueError(f"the Redis URL has no option {name!r}; {suggest(name, _OPTIONS)}")
+        if name.startswith("ssl_") and kind != "rediss":
+            raise ValueError(f"the option {name} needs TLS; begin the URL with rediss://")
+    if "sentinel_password" in given and topology != "sentinel":
+        raise ValueError("the option sentinel_password needs a redis+sentinel:// URL")
+    if not given.get("replicas", "0").isdecimal():
+        raise ValueError("the option replicas must be a whole number, as in ?replicas=1")
