@@ -1,0 +1,74 @@
+"""Reaches into a store from outside, to damage it or to see what it holds."""
+
+from contextlib import closing, contextmanager
+
+import apsw
+import redis
+
+
+@contextmanager
+def connect(database):
+    with closing(apsw.Connection(str(database))) as connection:
+        connection.set_busy_timeout(10_000)
+        yield connection
+
+
+@contextmanager
+def write_lock(database):
+    with connect(database) as connection:
+        connection.execute("BEGIN IMMEDIATE")
+        yield
+
+
+class SqliteContents:
+    """The first application in a file."""
+
+    def __init__(self, settings):
+        self._path = settings.url.removeprefix("sqlite:///")
+
+    def set_format(self, version):
+        self._run("UPDATE aiopq_apps SET format = ?", version)
+
+    def set_body(self, job_id, body):
+        number = "SELECT number FROM aiopq_jobs_1 WHERE id = ?"
+        self._run(f"UPDATE aiopq_bodies_1 SET body = ? WHERE number = ({number})", body, job_id)
+
+    def parts(self):
+        """The names of the tables that have rows, and the kinds of records."""
+        tables = self._run(
+            "SELECT name FROM sqlite_schema WHERE type = 'table' AND name GLOB '*_1'"
+        )
+        used = {name.split("_")[1] for (name,) in tables if self._run(f"SELECT 1 FROM {name}")}
+        kinds = {kind for (kind,) in self._run("SELECT kind FROM aiopq_records_1")}
+        return used - {"records"} | kinds
+
+    def _run(self, statement, *values):
+        with connect(self._path) as connection:
+            return connection.execute(statement, values).fetchall()
+
+
+class RedisContents:
+    def __init__(self, settings):
+        self._url = settings.url
+        self._prefix = f"aiopq:{{{settings.name}}}:"
+
+    def set_format(self, version):
+        self._run("SET", f"{self._prefix}format", version)
+
+    def set_body(self, job_id, body):
+        self._run("HSET", f"{self._prefix}bodies", job_id, body)
+
+    def parts(self):
+        """The first word of each key that does not expire by itself."""
+        keys = [key.decode() for key in self._run("KEYS", f"{self._prefix}*")]
+        lasting = (key for key in keys if self._run("TTL", key) == -1)
+        return {key.removeprefix(self._prefix).partition(":")[0] for key in lasting}
+
+    def _run(self, *command):
+        with redis.Redis.from_url(self._url) as client:
+            return client.execute_command(*command)
+
+
+def contents_of(scheduler):
+    settings = scheduler.settings
+    return (SqliteContents if settings.url.startswith("sqlite") else RedisContents)(settings)

@@ -1,0 +1,105 @@
+"""What a store refuses to hold or to read, and what it is left with."""
+
+from contextlib import suppress
+
+import pytest
+
+import aiopq
+from tests.backends.contents import contents_of
+from tests.backends.deployment import LEASE, eventually, letter_of, outcomes
+
+pytestmark = pytest.mark.stores_only
+
+MIB = 2**20
+
+
+async def test_a_newer_format_is_refused_and_left_as_it_is(app):
+    web = await app.client()
+    job, contents = await web.echo.submit("kept"), contents_of(web.scheduler)
+    contents.set_format(2)
+    with pytest.raises(aiopq.StoreError, match=r"format version 2.*upgrade aiopq"):
+        await app.client(workers=1)
+    contents.set_format(1)
+    await app.client(workers=1)
+    assert await outcomes(job) == ["kept"]
+
+
+async def test_a_running_process_stops_writing_once_the_format_is_newer(app):
+    web = await app.client()
+    contents = contents_of(web.scheduler)
+    contents.set_format(2)
+    with pytest.raises(aiopq.StoreError, match="format version 2"):
+        await web.echo.submit("refused")
+    contents.set_format(1)
+    assert await web.scheduler.jobs() == []
+
+
+async def test_a_job_of_15_mib_runs_and_one_of_17_is_refused(app):
+    web = await app.client()
+    job = await web.echo.submit(text := "x" * 15 * MIB)
+    with pytest.raises(ValueError, match=r"17\.0 MiB.*16 MiB"):
+        await web.echo.submit("x" * 17 * MIB)
+    await app.worker()
+    assert (await outcomes(job) == [text]) is True  # pytest would print the difference.
+
+
+async def test_a_result_of_17_mib_becomes_a_letter(app):
+    tasks = await app.client(workers=1)
+    assert "16 MiB" in (await letter_of(await tasks.inflate.submit(17 * MIB))).error
+
+
+@pytest.mark.parametrize(
+    "body",
+    [b"", b"\xff\x00 noise", b'{"positional":1}\n{"text":', b'{"positional":1}\n[]', b"7\n{}"],
+)
+async def test_a_corrupt_payload_becomes_a_letter_and_the_list_still_loads(app, body):
+    web = await app.client()
+    broken, healthy = await web.echo.submit("broken"), await web.echo.submit("healthy")
+    contents_of(web.scheduler).set_body(broken.id, body)
+    await app.client(workers=1)
+    assert (await letter_of(broken)).reason == "undecodable"
+    assert await outcomes(healthy) == ["healthy"]
+    assert [letter.id for letter in await web.scheduler.dead.list()] == [broken.id]
+    assert (await letter_of(await web.scheduler.dead.replay(broken.id))).reason == "undecodable"
+
+
+def limit_each_label(tasks):
+    limit = aiopq.Limit("label", concurrency=1, rate=2, per=0.1)
+    tasks.note.limit(limit, key=lambda label, seconds=0: label)
+
+
+async def test_nothing_is_left_of_finished_jobs_keys_limits_and_vanished_processes(app):
+    options = {"keep": 0.2, "lease": LEASE}
+    web, victim = await app.client(limit_each_label, **options), await app.worker(**options)
+    crashed = await web.alone.options(tenant="c").submit("crashed")
+    await app.started("crashed")
+    victim.kill()
+    app.journal.release("crashed")
+
+    await web.scheduler.schedules.put("report", web.echo, every=3600, args=("never",))
+    keyed = [
+        await web.note.options(key=str(n), tenant=str(n % 3)).submit("ab"[n % 2]) for n in range(9)
+    ]
+    debounced = await web.note.options(key="d", debounce=0.05, priority=3).submit("d")
+    follower = await web.note.options(after=keyed, expires=60).submit("follower")
+    parked = await web.alone.options(key="p", after=[crashed]).submit("parked")
+    delayed = await web.note.options(key="l", delay=3600, tenant="t").submit("l")
+    failed = await web.fail.options(key="f", tenant="t").submit("f")
+    doomed = await web.note.options(after=[failed, delayed]).submit("doomed")
+    assert await parked.cancel()
+    contents = contents_of(web.scheduler)
+    assert {"jobs", "bodies", "keys", "gates"} <= contents.parts()
+
+    await app.worker(limit_each_label, **options)
+    await outcomes(crashed, debounced, follower)
+    for job in failed, doomed:
+        await letter_of(job)
+        assert await web.scheduler.dead.purge(job.id)
+    assert await delayed.cancel()
+    assert await web.scheduler.schedules.remove("report")
+    await web.scheduler.stop()
+
+    lasting = {"format", "lanes", "counters", "clients"}
+    with suppress(TimeoutError):
+        await eventually(lambda: contents.parts() <= lasting)
+    assert contents.parts() <= lasting
