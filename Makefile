@@ -33,6 +33,8 @@ dashboard: $(INSTALLED)
 	$(BIN)/python -m examples.dashboard
 
 bench: $(INSTALLED)
+	bash .ci/install-programs "$(TOOLS)" redis-server
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --group bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 chaos: $(INSTALLED)

@@ -59,7 +59,7 @@ class DurableBackend:
         self._ids = new_ids(link.epoch)
         self._worker = Worker(self._settings, self._host, link, self._bodies)
         self._handles = Handles(link, self._worker, self._bodies)
-        self._entrance = Entrance(self._settings, self._clock, link, self._handles)
+        self._entrance = Entrance(self._settings, self._clock, self._store, link, self._handles)
         link.parties = self._worker, self._handles, self._entrance
         link.troubled_at = time.monotonic() - await self._store.open(link.client, self._on_change)
         try:
@@ -170,7 +170,9 @@ class DurableBackend:
         after: list[str] = []
         with suppress(Exception):  # A corrupt body will die again, and say why.
             after = split(stored[0][1])[0].get("after", [])
-        why, detail = await self._link.outbox.ask("replay", id=job_id, after=after or None)
+        why, detail = await self._link.outbox.ask(
+            "replay", id=job_id, **rows.dependency_terms(after)
+        )
         if why == "key":
             raise refusals.key_taken(job_id, detail)
         if why == "dependency":

@@ -9,7 +9,7 @@ from aiopq.backends.durable.handles import Handles
 from aiopq.backends.durable.link import Link
 from aiopq.backends.durable.outbox import BYTES_PER_BATCH, JOBS_PER_BATCH, Parcel
 from aiopq.backends.durable.rows import row_of
-from aiopq.backends.durable.wire import Batch, Reply
+from aiopq.backends.durable.wire import Batch, Reply, Row, Store
 from aiopq.backends.port import Admission
 from aiopq.errors import StoreUnavailable
 from aiopq.jobs.record import Record
@@ -34,9 +34,12 @@ class Door(Room):
 
 
 class Entrance:
-    def __init__(self, settings: Settings, clock: Clock, link: Link, handles: Handles) -> None:
+    def __init__(
+        self, settings: Settings, clock: Clock, store: Store, link: Link, handles: Handles
+    ) -> None:
         self._settings = settings
         self._clock = clock
+        self._store = store
         self._link = link
         self._handles = handles
         self._doors: dict[DoorName, Door] = {}
@@ -86,6 +89,8 @@ class Entrance:
             if (size := size + len(job.body)) > BYTES_PER_BATCH:
                 chunk = chunk[: len(rows)]
                 break
+        if "terms" in rows[0]:  # The jobs of one call share their options.
+            await self._check_later_dependencies(rows[0])
         refused = await self._link.outbox.insert(rows, bodies)
         for job in chunk:
             if refused and job.id in refused:
@@ -103,6 +108,14 @@ class Entrance:
                 job.extras.after = ()
             accepted.append(job)
         return None
+
+    async def _check_later_dependencies(self, row: Row) -> None:
+        """The store only checks those that it links at once."""
+        for ids in row["terms"].get("after_later", ()):
+            known = {other["id"] for other, _ in await self._store.load(ids, bodies=False)}
+            for job_id in ids:
+                if job_id not in known:
+                    raise refusals.unknown_dependency(job_id)
 
     def _queue_ahead_of(self, job: Record) -> str | None:
         if job.more.key is not None:  # It may need no room at all.

@@ -29,6 +29,7 @@ class Terms(TypedDict, total=False):
     debounce: int
     latest: int  # How long after the first submit a debounced job is due at the latest
     after: list[str]
+    after_later: list[list[str]]  # More of them, which upkeep links a list at a time
 
 
 class Row(TypedDict, total=False):

@@ -66,7 +66,7 @@ class Commands:
                 _acquit(job)
 
     def replay(self, command: Command) -> tuple[str, str]:
-        flow, ledger, after = self._flow, self._ledger, command.get("after", [])
+        flow, ledger, after = self._flow, self._ledger, command["after"]
         if not (job := self._dead(command)):
             return "missing", ""
         if "key" in job and (holder := ledger.record("keys", job["key"])):
@@ -82,7 +82,7 @@ class Commands:
             fields.pop(field, None)
         job["submitted"], job["detached"] = flow.now, True
         _acquit(job)
-        flow.link(job, after)
+        flow.link(job, after, command["after_later"])
         flow.route(job)
         return "replayed", job["task"]
 

@@ -103,7 +103,10 @@ class Flow:
         elif job["state"] != RUNNING:
             self.route(job)
 
-    def link(self, job: Row, dependencies: Iterable[str]) -> None:
+    def link(self, job: Row, dependencies: Iterable[str], later: Iterable[list[str]] = ()) -> None:
+        for number, ids in enumerate(later):
+            self.ledger.save_record("linking", f"{job['id']}{number}", ids, due=0)
+            job["pending"] = job.get("pending", 0) + 1
         for other in map(self.ledger.jobs.get, dependencies):
             if other and other["state"] not in FINAL:
                 self._new_edges.append((other["id"], job["id"]))

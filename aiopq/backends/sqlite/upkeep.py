@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-from aiopq.backends.durable.wire import SUSPECTS_GATE, Upkeep
+from aiopq.backends.durable.wire import SUSPECTS_GATE, Row, Upkeep
 from aiopq.backends.sqlite.flow import Flow, set_gates
+from aiopq.backends.sqlite.inserts import first_lost
 from aiopq.backends.sqlite.outcomes import set_attempt
 from aiopq.backends.sqlite.queues import LATEST
 from aiopq.backends.sqlite.tables import as_json
@@ -18,6 +19,7 @@ class Agenda(NamedTuple):
     alarm: int
     lease: int
     retired: int
+    linking: int
     resolving: int
     gate: int
     client: int
@@ -37,6 +39,8 @@ def tend(flow: Flow, upkeep: Upkeep, agenda: Agenda) -> None:
         _promote(flow)
     if agenda.lease <= lapsed_by:
         _reclaim(flow, upkeep, lapsed_by)
+    if agenda.linking < LATEST:
+        _link_more(flow)
     if agenda.resolving < LATEST or flow.resolving:
         _resolve(flow)
     if agenda.gate <= now:
@@ -53,6 +57,8 @@ def prune(flow: Flow, upkeep: Upkeep, agenda: Agenda, finished: int) -> bool:
     """Delete finished jobs that are too old or too many, and say whether more are left."""
     ledger, most = flow.ledger, STEP + finished
     excess, too_old = ledger.counters["retired"] - upkeep["max_finished"], flow.now - upkeep["keep"]
+    if agenda.linking < LATEST:  # A job that has yet to be linked may have been cancelled.
+        return False
     if excess <= 0 and min(agenda.retired, flow.now) > too_old:
         return False
     ledger.flush_jobs()
@@ -65,7 +71,9 @@ def prune(flow: Flow, upkeep: Upkeep, agenda: Agenda, finished: int) -> bool:
 
 def next_due(upkeep: Upkeep, agenda: Agenda) -> int:
     lease = agenda.lease if upkeep["reclaim_before"] else LATEST
-    return min(agenda.alarm, lease, agenda.resolving, agenda.gate, agenda.future_tick)
+    return min(
+        agenda.alarm, lease, agenda.linking, agenda.resolving, agenda.gate, agenda.future_tick
+    )
 
 
 def forget_client(flow: Flow, client: str) -> None:
@@ -94,10 +102,33 @@ def _reclaim(flow: Flow, upkeep: Upkeep, lapsed_by: int) -> None:
         if crashes >= upkeep["dead_after"]:
             flow.count(job["lane"], "poison")
             flow.kill(job, "crashed", f"its worker vanished {crashes} times while it ran")
+        elif crashes > upkeep["suspect_after"]:
+            # Another job may have caused this crash. By then, that one will be a suspect too.
+            job["due"] = flow.now + 2 * flow.rules["lease"]
+            flow.route(job)
         else:
             if crashes == upkeep["suspect_after"]:
                 set_gates(job, [*job.get("gates", ()), SUSPECTS_GATE])
             flow.offer(job, again=True)
+
+
+def _link_more(flow: Flow) -> None:
+    """Link one more list of a large fan-in."""
+    ledger = flow.ledger
+    for name in ledger.due_records("linking", 0, 1):
+        if (job := ledger.job(name[:32])) and "pending" in job:
+            if lost := first_lost(flow, ids := ledger.record("linking", name)):
+                flow.doom(job, lost["id"], lost["state"])
+            else:
+                flow.link(job, ids)
+                _one_less_pending(flow, job)
+        ledger.save_record("linking", name, None)
+
+
+def _one_less_pending(flow: Flow, job: Row) -> None:
+    if left := job.pop("pending") - 1:
+        job["pending"] = left
+    flow.route(job)
 
 
 def _resolve(flow: Flow) -> None:
@@ -114,10 +145,8 @@ def _resolve(flow: Flow) -> None:
             if (job := ledger.jobs[dependent]) and "pending" in job:
                 if (state := ledger.record("resolving", dependency)) != DONE:
                     flow.doom(job, dependency, state)
-                    continue
-                if left := job.pop("pending") - 1:
-                    job["pending"] = left
-                flow.route(job)
+                else:
+                    _one_less_pending(flow, job)
         if len(edges) == budget:  # The last of them may have more, and those after it have all.
             finished = finished[: finished.index(edges[-1][0])]
         for dependency in finished:

@@ -159,8 +159,13 @@ local function drop_gate(job, name)
   job.gates = job.gates and job.gates[1] and job.gates
 end
 
-local function link(job, dependencies)
-  for _, id in ipairs(dependencies) do
+local function link(job, terms)
+  for i, ids in ipairs(terms.after_later or {}) do
+    save_record("linking", job.id .. i, ids)
+    set_due("linking", job.id .. i, 0)
+    job.pending, news = (job.pending or 0) + 1, math.huge
+  end
+  for _, id in ipairs(terms.after) do
     local dependency = jobs[id]
     if dependency and not FINAL[dependency.state] then
       zset(sorted[BLOCKS], id .. job.id, "0")

@@ -1,6 +1,7 @@
 -- What workers do for everyone. Each step is bounded, and the next exchange does the rest.
 
 local STEP = 500
+local linking = false
 
 local function promote()
   local ids = due_by(TIMERS, now, STEP)
@@ -9,6 +10,11 @@ local function promote()
     remove(sorted[TIMERS], id)
     route(jobs[id])
   end
+end
+
+local function one_less_pending(job)
+  job.pending = job.pending > 1 and job.pending - 1 or nil
+  route(job)
 end
 
 local function reclaim(upkeep)
@@ -22,6 +28,10 @@ local function reclaim(upkeep)
       if job.crashes >= upkeep.dead_after then
         count(job.lane, "poison", 1)
         kill(job, "crashed", "its worker vanished " .. job.crashes .. " times while it ran")
+      elseif job.crashes > upkeep.suspect_after then
+        -- Another job may have caused this crash. By then, that one will be a suspect too.
+        job.due = now + 2 * rules.lease
+        route(job)
       else
         if job.crashes == upkeep.suspect_after then
           job.gates = job.gates or {}
@@ -31,6 +41,28 @@ local function reclaim(upkeep)
       end
     end
   end
+end
+
+-- Link one more list of a large fan-in, and say whether there was one.
+local function link_more()
+  local name = due_by(PREFIX .. "linking:due", 0, 1)[1]
+  local job = name and job_of(string.sub(name, 1, 32))
+  if job and job.pending then
+    local ids = records.linking[name]
+    local _, lost = check_dependencies(ids)
+    if lost then
+      doom(job, lost.id, lost.state)
+    else
+      link(job, { after = ids })
+      one_less_pending(job)
+    end
+  end
+  if name then
+    save_record("linking", name, false)
+    set_due("linking", name, false)
+    summary.next = now
+  end
+  return name ~= nil
 end
 
 -- Tell the dependents of finished jobs. A death finishes a job too, and so travels down a chain.
@@ -55,8 +87,7 @@ local function resolve()
       local job = jobs[dependent]
       unlink(dependent, id)
       if job.pending and outcomes[id] == "done" then
-        job.pending, changed[dependent] = job.pending > 1 and job.pending - 1 or nil, job
-        route(job)
+        one_less_pending(job)
       elseif job.pending then
         doom(job, id, job_of(id) and jobs[id].state or "dead or cancelled")
       end
@@ -92,7 +123,8 @@ local function prune(upkeep)
   local function is_due(position, entry)
     return position <= excess or tonumber(string.sub(entry, 33)) + upkeep.keep <= now
   end
-  if size == 0 or not is_due(1, call("LINDEX", RETIRED, 0)) then
+  -- A job that has yet to be linked must not vanish: it may have been cancelled.
+  if linking or size == 0 or not is_due(1, call("LINDEX", RETIRED, 0)) then
     return
   end
   local most = STEP + #batch.done
@@ -120,6 +152,7 @@ local function tend(upkeep)
   flush_all()
   promote()
   reclaim(upkeep)
+  linking = link_more()
   resolve()
   for _, name in ipairs(due_by(PREFIX .. "gates:due", now, STEP)) do
     gate_of(name)

@@ -161,7 +161,7 @@ local function insert(job, body)
   if lost then
     return doom(job, lost.id, lost.state)
   elseif terms.after then
-    link(job, terms.after)
+    link(job, terms)
   end
   route(job)
 end
@@ -250,7 +250,7 @@ function commands.replay(command)
   elseif job.key and records.keys[job.key] then
     return { "key", records.keys[job.key] }
   end
-  local _, lost = check_dependencies(command.after or {})
+  local _, lost = check_dependencies(command.after)
   if lost then
     return { "dependency", lost.id }
   elseif job.key then
@@ -263,7 +263,7 @@ function commands.replay(command)
   end
   job.submitted, job.detached = now, true
   drop_gate(job, SUSPECTS)
-  link(job, command.after or {})
+  link(job, command)
   route(job)
   return { "replayed", job.task }
 end
