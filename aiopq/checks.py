@@ -1,10 +1,8 @@
 """Checks of the values that users pass. Each takes the value's name and returns its clean form."""
 
-import difflib
 import math
 from collections.abc import Callable, Collection, Mapping
 from datetime import datetime, timedelta
-from decimal import Decimal
 from numbers import Real
 from typing import Any, TypeVar
 
@@ -17,18 +15,25 @@ LONGEST_LABEL = 1024
 
 
 def real(name: str, value: Any) -> float:
-    if not isinstance(value, int | float | Real | Decimal):
+    if type(value) not in (float, int) and not _is_real(value):
         raise TypeError(f"{name} must be a real number, not {value!r}")
     if value != value:
         raise ValueError(f"{name} must be a real number, not NaN")
-    return value  # type: ignore[return-value]  # Fraction and Decimal stay exact
+    return value  # type: ignore[no-any-return]  # Fraction and Decimal stay exact
+
+
+def _is_real(value: object) -> bool:
+    from decimal import Decimal  # Slow to import, and seldom needed
+
+    return isinstance(value, Real | Decimal)
 
 
 def seconds(name: str, value: Any) -> float:
-    if isinstance(value, timedelta):
-        value = value.total_seconds()
-    elif type(value) not in (int, float) and (type(value) is bool or not isinstance(value, Real)):
-        raise TypeError(f"{name} must be a number of seconds or a timedelta, not {value!r}")
+    if type(value) not in (float, int):
+        if isinstance(value, timedelta):
+            value = value.total_seconds()
+        elif type(value) is bool or not isinstance(value, Real):
+            raise TypeError(f"{name} must be a number of seconds or a timedelta, not {value!r}")
     if not 0 <= value <= LONGEST_DURATION:
         shown = "NaN" if math.isnan(value) else repr(value)
         raise ValueError(f"{name} must be from 0 seconds to 1,000 years, not {shown}")
@@ -78,7 +83,7 @@ def label(name: str, value: Any) -> str:
         raise ValueError(f"{name} must have 1 to {LONGEST_LABEL} characters, not {len(value)}")
     if not value.isprintable() and any(c == "\0" or "\ud800" <= c <= "\udfff" for c in value):
         raise ValueError(f"{name} must be valid Unicode without NUL, not {value!r}")
-    return str.__str__(value)  # An enum member counts as its text.
+    return value if type(value) is str else str.__str__(value)  # An enum member counts as its text.
 
 
 def one_of(name: str, value: Any, choices: Collection[T]) -> T:
@@ -105,6 +110,8 @@ def keywords(owner: str, given: Mapping[str, Any], checks: Mapping[str, Check]) 
 
 
 def suggest(value: object, choices: Collection[object]) -> str:
+    import difflib  # Slow to import, and only needed after a slip
+
     names = [str(choice) for choice in choices]
     if close := difflib.get_close_matches(str(value).lower(), names, n=1):
         return f"did you mean {close[0]!r}?"

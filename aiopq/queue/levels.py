@@ -1,5 +1,6 @@
 """The order behind `Fair` and `Strict`: levels of priority, in which tenants take turns."""
 
+import math
 from collections import OrderedDict, deque
 from collections.abc import Hashable, Iterable, Iterator
 from heapq import heapify, heappop, heappush, heapreplace
@@ -7,11 +8,12 @@ from itertools import chain
 from typing import Generic, TypeVar
 
 from aiopq import checks
-from aiopq.queue.lines import EditedLine, Line
+from aiopq.queue.lines import EditedLine, Line, ShortLine
 from aiopq.queue.order import Arrival
 
 T = TypeVar("T")
 
+_FEW_LEVELS = 32
 _SPARE_LEVELS = 256  # Empty levels stay for a while: most fill again at once.
 
 
@@ -23,12 +25,12 @@ class Level(Generic[T]):
 
     __slots__ = ("in_ranks", "in_waits", "line", "others", "plain", "rank", "since", "tenant")
 
-    def __init__(self, priority: float) -> None:
-        self.rank = -priority
-        self.line: Line[T] = deque()
+    def __init__(self, rank: float, line: Line[T]) -> None:
+        self.rank = rank  # The priority, negated for the heaps
+        self.line = line
         self.tenant: Hashable = None
-        self.others: OrderedDict[Hashable, Line[T]] | None = None
-        self.plain = True  # One tenant and a bare deque: nothing to do after a pop.
+        self.others: OrderedDict[Hashable, deque[T] | EditedLine[T]] | None = None
+        self.plain = True  # One tenant and no edits: nothing to do after a pop.
         self.since = 0
         self.in_ranks = self.in_waits = False
 
@@ -37,16 +39,22 @@ class Level(Generic[T]):
             yield self.tenant, self.line
             yield from (self.others or {}).items()
 
-    def other_line(self, tenant: Hashable) -> Line[T]:
+    def line_of(self, tenant: Hashable) -> deque[T] | EditedLine[T]:
+        """The tenant's line, ready for more items."""
+        if tenant == self.tenant:
+            if isinstance(self.line, ShortLine):
+                self.line = deque(self.line)
+            return self.line
         if self.others is None:
             self.others = OrderedDict()
+            self.line_of(self.tenant)  # It is about to take turns in `others`.
         if (line := self.others.get(tenant)) is None:
             line = self.others[tenant] = deque()
             self.plain = False
         return line
 
     def edit(self, tenant: Hashable, arrival: Arrival[T] | None) -> EditedLine[T]:
-        line = self.line if tenant == self.tenant else self.other_line(tenant)
+        line = self.line_of(tenant)
         if isinstance(line, deque):
             line = EditedLine(line, arrival)
             if tenant == self.tenant:
@@ -70,7 +78,7 @@ class Level(Generic[T]):
             line = self.line = line.rest if line.plain else deque()
         if self.others:
             if line:
-                self.others[self.tenant] = line
+                self.others[self.tenant] = line  # type: ignore[assignment]  # Never a short one
             self.tenant, self.line = self.others.popitem(last=False)
         elif type(line) is deque:
             self.others = None
@@ -81,7 +89,9 @@ class LevelOrder(Generic[T]):
     """The highest level goes first, but every `period`th pop goes to the longest waiting one.
 
     Time is counted in pops. Both heaps are lazy: a level stays in them while it is empty, and
-    its place in `_waits` is only corrected when it comes to the top.
+    its place in `_waits` is only corrected when it comes to the top. No level with items outranks
+    `_top`, and all others that have some are in `_ranks`. So an urgent item that comes and goes
+    at once never touches that heap.
 
     With `arrival`, a priority halfway between two integers holds demoted items. They get a
     reserved turn only as the oldest item of all.
@@ -92,9 +102,10 @@ class LevelOrder(Generic[T]):
         self._period = period
         self._arrival = arrival
         self._pops = 0
-        self._levels: dict[float, Level[T]] = {}
-        self._ranks: list[tuple[float, Level[T]]] = []
-        self._waits: list[tuple[int, float, Level[T]]] = []
+        self._levels: dict[float, Level[T]] = {}  # By rank
+        self._top: Level[T] = Level(math.inf, ShortLine())
+        self._ranks: list[float] = []
+        self._waits: list[tuple[int, float]] = []
         self._next_reserved = period
 
     @property
@@ -103,35 +114,46 @@ class LevelOrder(Generic[T]):
 
     def push(self, item: T, priority: float, tenant: Hashable) -> None:
         try:
-            level = self._levels.get(priority) or self._add_level(priority)
-        except TypeError:  # It may not even be hashable.
+            level = self._levels.get(-priority) or self._add_level(priority)
+        except (TypeError, ArithmeticError):
             checks.real("priority", priority)
             raise
         line = level.line
         if not line:
-            self._begin_wait(level, tenant)
-        elif tenant != level.tenant:
-            line = level.other_line(tenant)
+            level.tenant = tenant
+            level.since = self._pops
+            top, ranks = self._top, self._ranks
+            if level.rank < top.rank or not (top.line or (ranks and ranks[0] < level.rank)):
+                self._top = level
+                if top.line and not top.in_ranks:
+                    self._rank(top)
+            elif level is not top and not level.in_ranks:
+                self._rank(level)
+            if not level.in_waits and self._period:
+                level.in_waits = True
+                heappush(self._waits, (level.since, level.rank))
+        elif tenant != level.tenant or type(line) is ShortLine:
+            line = level.line_of(tenant)
         line.append(item)
         self.size += 1
 
     def insert(self, item: T, priority: float, tenant: Hashable) -> None:
-        level = self._levels.get(priority)
-        if level and level.line:
-            level.edit(tenant, self._arrival).insert(item)
-            self.size += 1
-        else:
+        level, arrival = self._levels.get(-priority), self._arrival
+        assert arrival
+        line = level.line_of(tenant) if level and level.line else None
+        if not level or not line or (type(line) is deque and arrival(line[-1]) < arrival(item)):
             self.push(item, priority, tenant)
+        else:
+            level.edit(tenant, arrival).insert(item)
+            self.size += 1
 
     def pop(self) -> T:
         pops = self._pops + 1
         if pops == self._next_reserved:
             level = self._longest_waiting()
             self._next_reserved += self._period
-        else:
-            level = self._ranks[0][1]
-            if not level.line:
-                level = self._highest()
+        elif not (level := self._top).line:
+            level = self._highest()
         self._pops = level.since = pops
         self.size -= 1
         item = level.line.popleft()
@@ -144,10 +166,10 @@ class LevelOrder(Generic[T]):
         return next(iter(self._longest_waiting().line)) if reserved else self.top()
 
     def top(self) -> T:
-        return next(iter(self._highest().line))
+        return next(iter(self._top.line or self._highest().line))
 
     def remove(self, item: T, priority: float, tenant: Hashable) -> None:
-        self._levels[priority].remove(item, tenant, self._arrival)
+        self._levels[-priority].remove(item, tenant, self._arrival)
         self.size -= 1
 
     def move(self, item: T, priority: float, tenant: Hashable, to: float) -> None:
@@ -165,38 +187,35 @@ class LevelOrder(Generic[T]):
         return (line for level in self._levels.values() for _, line in level.lines())
 
     def _add_level(self, priority: float) -> Level[T]:
-        level: Level[T] = Level(checks.real("priority", priority))
+        rank = -checks.real("priority", priority)
         self._forget_empty_levels()
-        self._levels[priority] = level
+        # Where levels abound, most never hold a second item.
+        line: Line[T] = deque() if len(self._levels) < _FEW_LEVELS else ShortLine()
+        level = self._levels[rank] = Level(rank, line)
         return level
 
-    def _begin_wait(self, level: Level[T], tenant: Hashable) -> None:
-        level.tenant = tenant
-        level.since = self._pops
-        if not level.in_ranks:
-            level.in_ranks = True
-            heappush(self._ranks, (level.rank, level))
-        if not level.in_waits:
-            level.in_waits = True
-            heappush(self._waits, (level.since, level.rank, level))
+    def _rank(self, level: Level[T]) -> None:
+        level.in_ranks = True
+        heappush(self._ranks, level.rank)
 
     def _highest(self) -> Level[T]:
-        ranks = self._ranks
-        while not (level := ranks[0][1]).line:
-            heappop(ranks)
+        while not (level := self._levels[self._ranks[0]]).line:
+            heappop(self._ranks)
             level.in_ranks = False
+        self._top = level
         return level
 
     def _longest_waiting(self) -> Level[T]:
         self._forget_empty_levels()
         waits = self._waits
         while True:
-            since, rank, level = waits[0]
+            since, rank = waits[0]
+            level = self._levels[rank]
             if not level.line:
                 heappop(waits)
                 level.in_waits = False
             elif since != level.since:
-                heapreplace(waits, (level.since, rank, level))
+                heapreplace(waits, (level.since, rank))
             elif not (self._arrival and rank % 1) or self._offer_oldest(level, self._arrival):
                 return level
 
@@ -219,8 +238,8 @@ class LevelOrder(Generic[T]):
     def _forget_empty_levels(self) -> None:
         if len(self._levels) <= 2 * self.size + _SPARE_LEVELS:
             return
-        self._levels = {priority: level for priority, level in self._levels.items() if level.line}
-        self._ranks = [(level.rank, level) for level in self._levels.values()]
-        self._waits = [(level.since, level.rank, level) for level in self._levels.values()]
+        self._levels = {rank: level for rank, level in self._levels.items() if level.line}
+        self._ranks = [rank for rank, level in self._levels.items() if level.in_ranks]
+        self._waits = [(level.since, rank) for rank, level in self._levels.items()]
         heapify(self._ranks)
         heapify(self._waits)

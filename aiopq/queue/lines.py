@@ -56,6 +56,15 @@ class RemovableHeap(Generic[T]):
         return entry[0]
 
 
+class ShortLine(list[T]):
+    """Stands in for a deque, at a tenth of its size, until a second item comes."""
+
+    __slots__ = ()
+
+    def popleft(self) -> T:
+        return self.pop()
+
+
 class EditedLine(Generic[T]):
     """Stands in for a deque while items have left it early or have joined it out of turn.
 
@@ -129,4 +138,4 @@ class EditedLine(Generic[T]):
         return void > 0
 
 
-Line = deque[T] | EditedLine[T]
+Line = deque[T] | ShortLine[T] | EditedLine[T]

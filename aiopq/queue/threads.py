@@ -7,6 +7,7 @@ from asyncio import _get_running_loop
 from collections.abc import Callable, Coroutine
 from concurrent.futures import CancelledError
 from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from aiopq.errors import QueueEmpty, QueueFull, WrongContext
@@ -28,22 +29,32 @@ def run_from_thread(
     Raises `concurrent.futures.CancelledError` if the loop ends first.
     """
     _refuse_to_block(loop, name)
+    # Quicker than `run_coroutine_threadsafe`, which chains two futures through a condition.
     coroutine = call()
+    started: list[asyncio.Task[T]] = []
+    ended: SimpleQueue[asyncio.Task[T]] = SimpleQueue()
+
+    def start() -> None:
+        started.append(loop.create_task(coroutine))
+        started[0].add_done_callback(ended.put)
+
     try:
-        future = asyncio.run_coroutine_threadsafe(coroutine, loop)
+        loop.call_soon_threadsafe(start)
     except RuntimeError:  # It has just closed.
         coroutine.close()
         raise CancelledError from None
     try:
-        while not future.done() and not loop.is_closed():
-            with suppress(TimeoutError):
-                future.exception(_LOOP_CHECK_INTERVAL)
-    finally:
+        while not loop.is_closed():
+            with suppress(Empty):
+                ended.get(timeout=_LOOP_CHECK_INTERVAL)
+                break
+    except BaseException:  # Ctrl-C must not leave the call running.
         if not loop.is_closed():
-            future.cancel()  # Ctrl-C must not leave the call running.
-    if not future.done():
+            loop.call_soon_threadsafe(lambda: started[0].cancel())
+        raise
+    if not started or not started[0].done() or started[0].cancelled():
         raise CancelledError
-    return future.result()
+    return started[0].result()
 
 
 def _refuse_to_block(loop: asyncio.AbstractEventLoop | None, name: str) -> None:
