@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import secrets
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -29,7 +29,7 @@ _ID_BASE = time.time_ns() // 1000
 
 def make_id(microseconds: int) -> str:
     """An id sorts by age, which lets a listing go on after a job that is gone."""
-    return f"{microseconds:014x}{secrets.token_hex(9)}"
+    return f"{microseconds:014x}{os.urandom(9).hex()}"
 
 
 def durable_ids(epoch: Callable[[], float]) -> Iterator[str]:
@@ -215,7 +215,7 @@ def arrival(job: Record) -> int:
 
 def level_of(job: Record) -> float:
     """A demoted job waits half a step below its priority, apart from the healthy ones."""
-    return job.priority - 0.5 if job.more.demoted else job.priority
+    return job.priority - 0.5 if job.extras and job.extras.demoted else job.priority
 
 
 def ready_since(job: Record) -> float:

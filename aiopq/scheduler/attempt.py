@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -34,7 +33,7 @@ class Attempts:
         except Exception as error:  # The job has been taken: a broken exporter must not lose it.
             self._engine.supervisor.note_failure("telemetry", error)
 
-    async def run(self, job: Record) -> Any:
+    def run(self, job: Record) -> Awaitable[Any]:
         more = job.more
         if more.interrupted:
             raise asyncio.CancelledError
@@ -47,9 +46,9 @@ class Attempts:
                 if variable.name in more.carried:
                     variable.set(more.carried[variable.name])
         timeout = job.definition.timeout if more.timeout is None else more.timeout
-        observer = self._core.telemetry.observer()
-        with observer.processing(job) if observer else nullcontext():
-            return await (self._call_within(job, timeout) if timeout else self._call(job))
+        if observer := self._core.telemetry.observer():
+            return self._call_observed(job, timeout, observer)
+        return self._call_within(job, timeout) if timeout else self._call(job)
 
     def failed(self, job: Record, error: BaseException) -> None:
         extras = job.extend()
@@ -66,8 +65,13 @@ class Attempts:
         if isinstance(error, KeyboardInterrupt):
             raise error
 
+    async def _call_observed(self, job: Record, timeout: float | None, observer: Observer) -> Any:
+        with observer.processing(job):
+            return await (self._call_within(job, timeout) if timeout else self._call(job))
+
     async def _call_within(self, job: Record, timeout: float) -> Any:
-        timer = self._engine.timers.add(partial(self._time_out, job, timeout), timeout)
+        deadline = self._core.clock.now() + timeout
+        timer = self._engine.timers.add_at(partial(self._time_out, job, timeout), deadline)
         try:
             value = await self._call(job)
         except (Exception, asyncio.CancelledError) as error:
@@ -93,13 +97,14 @@ class Attempts:
         return decide(job, reason, error, retry, self._core.backend.epoch())
 
     def _call(self, job: Record) -> Awaitable[Any]:
-        call: Callable[[], Awaitable[Any]] = partial(
-            job.definition.call, *job.args, **job.kwargs or {}
-        )
-        if self._core.middleware:
-            view = RunningJob(job)
-            for wrap in reversed(self._core.middleware):
-                call = partial(wrap, view, lambda _job=None, inner=call: inner())
+        function: Callable[..., Awaitable[Any]] = job.definition.call
+        kwargs = job.kwargs or {}
+        if not self._core.middleware:
+            return function(*job.args, **kwargs)
+        call = partial(function, *job.args, **kwargs)
+        view = RunningJob(job)
+        for wrap in reversed(self._core.middleware):
+            call = partial(wrap, view, lambda _job=None, inner=call: inner())
         return call()
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from contextlib import nullcontext
+from collections.abc import Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -28,13 +28,14 @@ class Intake:
     def __init__(self, core: Core, engine: Engine, default_wait: float | None) -> None:
         self._core = core
         self._engine = engine
-        self._default_wait = default_wait
+        self._usual = Admission(bounded=True, wait=default_wait)
 
     async def submit(self, jobs: list[J], options: dict[str, Any]) -> list[J]:
         """Submit jobs of one task. Where a key is taken, its holder stands in for the job."""
-        core, parent = self._core, self._engine.current_job()
+        core, first, parent = self._core, jobs[0], self._engine.current_job()
         self._engine.check_accepting()
-        checks.one_of("lane", jobs[0].lane, core.settings.slots)  # configure() can drop one.
+        if first.lane not in core.settings.slots:  # configure() can drop one.
+            checks.one_of("lane", first.lane, core.settings.slots)
         carried = self._carried() if core.settings.carry else None
         for job in jobs:
             if parent:
@@ -43,24 +44,29 @@ class Intake:
                 job.extend().carried = carried
             self.prepare(job, options)
         observer = core.telemetry.observer()
+        admission = self._admission(first, options, parent)
         accepted: list[Any] = []
+        admit = self._admit_child if parent and admission.bounded else core.backend.admit
         try:
-            with observer.sending(jobs) if observer else nullcontext():
-                await self._admit(jobs, self._admission(jobs[0], options, parent), accepted)
+            if observer:
+                with observer.sending(jobs):
+                    await admit(jobs, admission, accepted)
+            else:
+                await admit(jobs, admission, accepted)
         except (QueueFull, StoreUnavailable) as error:
             error.accepted = accepted
             if isinstance(error, QueueFull):
-                core.backend.rejected(jobs[0].lane)
+                core.backend.rejected(first.lane)
                 if observer:
-                    observer.rejected(jobs[0])
+                    observer.rejected(first)
             raise
         return accepted
 
     def prepare(self, job: Record, options: dict[str, Any]) -> None:
         """Write the options into the job, and refuse it now if it could never be run."""
-        if not PLAIN.issuperset(options):
+        if options and not PLAIN.issuperset(options):
             self._apply(job, options)
-        if job.definition.limits or job.more.debounce:
+        if job.definition.limits or options.get("debounce"):
             job.extend().gates = _gates(job)
         self._core.backend.check(job)
 
@@ -87,11 +93,13 @@ class Intake:
             if isinstance(other, Record) and other.definition.owner is not self._core:
                 raise ValueError(f"after= names {other!r}, which belongs to another scheduler")
 
-    async def _admit(self, jobs: list[J], admission: Admission, accepted: list[Record]) -> None:
+    async def _admit_child(
+        self, jobs: Sequence[Record], admission: Admission, accepted: list[Record]
+    ) -> None:
         try:
             await self._core.backend.admit(jobs, admission, accepted)
         except NotRunning:
-            if not (admission.bounded and self._engine.current_job()):
+            if not self._engine.current_job():
                 raise
             # A stop ends every wait for room, but it still takes children.
             await self._core.backend.admit(jobs, _UNBOUNDED, accepted)
@@ -100,7 +108,7 @@ class Intake:
         # A child that waited for room could be waiting for the slot of its own parent.
         if job.more.detached or (parent and "wait" not in options):
             return _UNBOUNDED
-        return Admission(bounded=True, wait=options.get("wait", self._default_wait))
+        return Admission(bounded=True, wait=options["wait"]) if "wait" in options else self._usual
 
     def _carried(self) -> dict[str, Any]:
         values = ((variable.name, variable.get(_UNSET)) for variable in self._core.settings.carry)
@@ -131,7 +139,8 @@ def _gates(job: Record) -> tuple[GateName, ...]:
 
 
 def _as_text(key: object) -> str:
-    if type(key).__repr__ is object.__repr__ and type(key).__str__ is object.__str__:
-        raise TypeError(f"a {type(key).__name__} has no text of its own; return a str or a number")
+    kind = type(key)
+    if kind is not str and kind.__repr__ is object.__repr__ and kind.__str__ is object.__str__:
+        raise TypeError(f"a {kind.__name__} has no text of its own; return a str or a number")
     text = key if isinstance(key, str) else str(key)
     return text and checks.label("its key", text)

@@ -9,6 +9,8 @@ from aiopq.checks import Duration, optional
 from aiopq.jobs.retry import Retry, check_retry
 from aiopq.scheduler.job import Job, check_priority
 
+_JOB_OR_ID = (Job, str)
+
 
 class _SharedOptions(TypedDict, total=False):
     priority: int | None
@@ -61,10 +63,10 @@ class JobOptions(_SharedOptions, total=False):
 
 
 def _check_after(name: str, value: Any) -> tuple[Job[Any] | str, ...]:
-    single = isinstance(value, Job | str) or not isinstance(value, Iterable)
+    single = isinstance(value, _JOB_OR_ID) or not isinstance(value, Iterable)
     jobs = (value,) if single else tuple(value)
     for job in jobs:
-        if not isinstance(job, Job | str):
+        if not isinstance(job, _JOB_OR_ID):
             raise TypeError(f"{name} takes jobs or their ids, not {job!r}; was submit() awaited?")
     return jobs
 
@@ -98,7 +100,7 @@ PLAIN = frozenset({"priority", "lane", "tenant", "wait"})
 
 def check_together(options: dict[str, Any]) -> None:
     given = options.get
-    if given("delay") is not None and given("at") is not None:
+    if given("at") is not None and given("delay") is not None:
         raise ValueError("delay= and at= both say when the job is due; pass only one")
     if given("debounce") is not None:
         for other in "delay", "at", "after":

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import sys
 from collections.abc import Iterator
-from contextvars import copy_context
 from typing import TYPE_CHECKING, Any
 
 from aiopq.jobs.decide import Verdict
@@ -118,10 +117,10 @@ class Pool:
             self.free -= 1
             if observer:
                 self._attempts.dispatched(observer, job)
-            if _EAGER:
-                task = _Task(self._run(job), loop=loop, context=copy_context(), eager_start=True)
+            if _EAGER:  # Either way, the task gets a copy of the present context.
+                task = _Task(self._run(job), loop=loop, eager_start=True)
             else:
-                task = _Task(self._run(job), loop=loop, context=copy_context())
+                task = _Task(self._run(job), loop=loop)
             if not task.done():
                 self.tasks[job] = task
             if (now := clock()) > enough:

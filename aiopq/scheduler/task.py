@@ -54,7 +54,7 @@ class Submitter(Generic[P, R]):
     def options(self, **options: Unpack[JobOptions]) -> Submitter[P, R]:
         """The same task with these options on top of its present ones."""
         given = checks.keywords("options()", options, JOB_CHECKS)
-        return Submitter(self._definition, self._options | given)
+        return Submitter(self._definition, self._options | given if self._options else given)
 
     async def submit(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
         """Hand a job to the scheduler, and return its handle once it is accepted.

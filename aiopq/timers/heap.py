@@ -52,7 +52,10 @@ class DeadlineHeap(Generic[T]):
         """Make the item due after `delay`."""
         if type(delay) not in (float, int) or not 0 <= delay <= LONGEST_DURATION:  # type: ignore[operator]
             delay = checks.seconds("delay", delay)
-        timer = Timer((self._clock.now() + delay, next(self._sequence), item, self))  # type: ignore[operator]
+        return self._add_at(item, self._clock.now() + delay)  # type: ignore[operator]
+
+    def _add_at(self, item: T, deadline: float) -> Timer:
+        timer = Timer((deadline, next(self._sequence), item, self))
         heappush(self._timers, timer)
         self._size += 1
         if self._sleepers and self._timers[0] is timer:
@@ -64,10 +67,7 @@ class DeadlineHeap(Generic[T]):
         """Wait until an item is due, and take it. A cancelled wait takes nothing."""
         while (deadline := self.next_deadline()) > self._clock.now():
             await self._sleep_until(deadline)
-        timer = heappop(self._timers)
-        item: T = timer[_ITEM]
-        timer.cancel()
-        return item
+        return self._pop()
 
     def next_deadline(self) -> float:
         """When the first item is due, on the clock of `time.monotonic`; infinity if none is."""
@@ -75,6 +75,12 @@ class DeadlineHeap(Generic[T]):
         while timers and timers[0][_HEAP] is None:
             heappop(timers)
         return timers[0][_DEADLINE] if timers else math.inf
+
+    def _pop(self) -> T:
+        timer = heappop(self._timers)
+        item: T = timer[_ITEM]
+        timer.cancel()
+        return item
 
     async def _sleep_until(self, deadline: float) -> None:
         woken = asyncio.Event()
@@ -95,8 +101,11 @@ class DeadlineHeap(Generic[T]):
 class Callbacks(DeadlineHeap[Callable[[], object]]):
     """A heap of things to do."""
 
+    add_at = DeadlineHeap[Any]._add_at  # At an instant on the heap's clock
+
     async def run(self) -> NoReturn:
+        now = self._clock.now
         while True:
             for _ in range(_CALLBACKS_PER_TURN):
-                (await self.get())()
+                (self._pop() if self.next_deadline() <= now() else await self.get())()
             await asyncio.sleep(0)

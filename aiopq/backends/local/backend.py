@@ -94,12 +94,12 @@ class LocalBackend:
     async def admit(
         self, jobs: Sequence[Record], admission: Admission, accepted: list[Record]
     ) -> None:
-        flow = self._flow
-        for count, job in enumerate(jobs[len(accepted) :], 1):
+        flow, began = self._flow, len(accepted)
+        for job in jobs[began:] if began else jobs:
             if self._closed:
                 raise refusals.stopping()
             lane = flow.lanes[job.lane]
-            if holder := flow.merge(job):
+            if job.extras and (holder := flow.merge(job)):
                 job = holder
             elif not admission.bounded:
                 if lane.unfinished >= self._settings.job_limit:
@@ -110,7 +110,7 @@ class LocalBackend:
             else:
                 flow.accept(job)
             accepted.append(job)
-            if not count % _SUBMITS_PER_TURN:
+            if not len(accepted) % _SUBMITS_PER_TURN:
                 await asyncio.sleep(0)
 
     def index(self, job: Record) -> None:

@@ -25,7 +25,7 @@ class Dependencies:
     def fulfil(self, dependency: Record) -> list[Record]:
         """Return the jobs for which this was the last one to wait for."""
         free = []
-        for job in self.awaited_by.pop(dependency, ()):
+        for job in self.awaited_by.pop(dependency):
             del self.awaiting[job][dependency]
             if not self.awaiting[job]:
                 del self.awaiting[job]

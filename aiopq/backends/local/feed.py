@@ -5,7 +5,7 @@ from typing import Any
 
 from aiopq.backends.local.flow import Flow
 from aiopq.jobs.decide import Verdict
-from aiopq.jobs.record import Record, ready_since
+from aiopq.jobs.record import Extras, Record, ready_since
 from aiopq.jobs.states import BLOCKED, DONE, RUNNING
 
 
@@ -29,7 +29,7 @@ class LocalFeed:
             job = lane.order.pop()
             if job.extras is None:
                 lane.time_in_queue += now - job.submitted
-            elif self._may_start(job, now):
+            elif self._may_start(job, job.extras, now):
                 lane.time_in_queue += now - ready_since(job)
             else:
                 continue
@@ -67,11 +67,11 @@ class LocalFeed:
     def forestall(self, job: Record, verdict: Verdict) -> None:
         self._flow.settle(job, verdict)
 
-    def _may_start(self, job: Record, now: float) -> bool:
+    def _may_start(self, job: Record, extras: Extras, now: float) -> bool:
         self._lane.dequeued(job)
-        extras, gates = job.extend(), self._flow.gates
         if not extras.gates:
             return True
+        gates = self._flow.gates
         if extras.is_expired(now):  # It only starts in order to die, which needs no permit.
             gates.remove(job)
         elif gates.claim(job, now):

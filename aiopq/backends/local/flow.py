@@ -11,7 +11,7 @@ from aiopq.backends.local.lane import Lane
 from aiopq.backends.port import Host
 from aiopq.jobs.census import POISONOUS
 from aiopq.jobs.decide import Verdict, lost_dependency
-from aiopq.jobs.record import DEBOUNCE_PATIENCE, Record, id_of, level_of, next_number
+from aiopq.jobs.record import DEBOUNCE_PATIENCE, Extras, Record, id_of, level_of, next_number
 from aiopq.jobs.settings import Settings
 from aiopq.jobs.states import (
     BLOCKED,
@@ -26,7 +26,7 @@ from aiopq.jobs.states import (
 )
 from aiopq.jobs.views import DeadLetter, utc
 from aiopq.timers.clock import Clock
-from aiopq.timers.heap import Callbacks
+from aiopq.timers.heap import Callbacks, Timer
 
 Key = tuple[str, str | None, str | None]
 
@@ -56,9 +56,9 @@ class Flow:
             clock,
             self.arrivals,
             self.chores,
-            partial(self._queue, again=True),
+            self._queue,
         )
-        self._delayed: dict[Record, None] = {}
+        self._delayed: dict[Record, Timer] = {}
 
     def unfinished(self) -> Iterator[Record]:
         yield from (job for job in self.host.running() if job.state == RUNNING)
@@ -76,20 +76,21 @@ class Flow:
             self.archive.by_id[job.known_id] = job
         if extras is None:
             lane.move(job, QUEUED, new=True)
-            lane.enqueue(job, now, again=False)
+            lane.enqueue(job, again=False)
             return
         lane.move(job, SCHEDULED, new=True)
         if extras.key is not None:
             self.keys[key_of(job)] = job
         delay = extras.delay if extras.at is None else extras.at - self.clock.epoch()
-        self._set_due(job, now + (delay or 0))
+        self._set_due(extras, now + delay if delay else now)
         if extras.after:
             needed = [it for it in extras.after if isinstance(it, Record) and it.state != DONE]
-            if lost := next((it for it in needed if it.state in FINAL), None):
-                self.bury(job, lost_dependency(lost.id, lost.state))
-                return
+            for other in needed:
+                if other.state in FINAL:
+                    self.bury(job, lost_dependency(other.id, other.state))
+                    return
             self.dependencies.link(job, needed)
-        self._route(job)
+        self._route(job, extras, now)
 
     def merge(self, job: Record) -> Record | None:
         """Fold a submit into the job that has its key, if there is one, and return that."""
@@ -117,21 +118,21 @@ class Flow:
         if only_moves:
             lane.order.move(job, level, job.tenant, level_of(job))
         elif ordered:
-            self._offer(job, again=True)
+            self._offer(job, extras, again=True)
 
     def settle(self, job: Record, verdict: Verdict) -> None:
         job.attempt = verdict.attempt
         if verdict.state == DEAD:
             self.bury(job, verdict)
             return
-        extras = job.extend()
-        extras.due = self.clock.now() + verdict.delay
+        extras, now = job.extend(), self.clock.now()
+        extras.due = now + verdict.delay
         if verdict.state == RETRYING:
             extras.error = verdict.error
             extras.demoted |= verdict.demote > 0
             job.priority -= verdict.demote
             self.lanes[job.lane].counts["retries"] += 1
-        self._route(job)
+        self._route(job, extras, now)
         if verdict.state == RETRYING:
             self.host.retried(job, verdict)
 
@@ -168,30 +169,27 @@ class Flow:
         self.host.died(job, letter, verdict.cause)
         return letter
 
-    def _route(self, job: Record) -> None:
+    def _route(self, job: Record, extras: Extras, now: float) -> None:
         """Send a job that is nowhere to where it has to wait."""
-        extras, lane, now = job.extend(), self.lanes[job.lane], self.clock.now()
         if job in self.dependencies.awaiting:
-            lane.move(job, BLOCKED)
+            self.lanes[job.lane].move(job, BLOCKED)
         elif extras.due is not None and extras.due > now:
-            lane.move(job, RETRYING if job.attempt else SCHEDULED)
-            self._delayed[job] = None
-            extras.timer = self.arrivals.add(partial(self._come_due, job), extras.due - now)
+            self.lanes[job.lane].move(job, RETRYING if job.attempt else SCHEDULED)
+            self._delayed[job] = self.arrivals.add_at(partial(self._come_due, job), extras.due)
         else:
-            self._arrive(job)
+            self._arrive(job, extras, now)
 
     def _come_due(self, job: Record) -> None:
         del self._delayed[job]
-        self._arrive(job)
+        self._arrive(job, job.extend(), self.clock.now())
         self.host.changed.set()
 
-    def _arrive(self, job: Record) -> None:
-        extras = job.extend()
-        extras.place, extras.ready = next_number(), self.clock.now()
-        self._offer(job, again=False)
+    def _arrive(self, job: Record, extras: Extras, now: float) -> None:
+        extras.place, extras.ready = next_number(), now
+        self._offer(job, extras, again=False)
 
-    def _offer(self, job: Record, *, again: bool) -> None:
-        gates = job.more.gates
+    def _offer(self, job: Record, extras: Extras, *, again: bool) -> None:
+        gates = extras.gates
         if not gates or self.gates.promise(job, again=again):
             self._queue(job, again=again)
         else:
@@ -199,10 +197,10 @@ class Flow:
         if gates and (again or job.state == BLOCKED):
             self.gates.review(*gates)
 
-    def _queue(self, job: Record, *, again: bool) -> None:
+    def _queue(self, job: Record, *, again: bool = True) -> None:
         lane = self.lanes[job.lane]
         lane.move(job, QUEUED)
-        lane.enqueue(job, self.clock.now(), again=again)
+        lane.enqueue(job, again=again)
 
     def _detach(self, job: Record) -> None:
         """Take a job out of its order, gate or timer. Its state stays until it is moved."""
@@ -210,14 +208,12 @@ class Flow:
             lane = self.lanes[job.lane]
             lane.order.remove(job, level_of(job), job.tenant)
             lane.dequeued(job)
-        elif job in self._delayed and (timer := job.more.timer):
-            del self._delayed[job]
+        elif timer := self._delayed.pop(job, None):
             timer.cancel()
         if job.more.gates:
             self.gates.remove(job)
 
-    def _set_due(self, job: Record, due: float) -> None:
-        extras = job.extend()
+    def _set_due(self, extras: Extras, due: float) -> None:
         extras.due = due
         if extras.expires_in is not None:
             extras.deadline = due + extras.expires_in
@@ -232,11 +228,11 @@ class Flow:
         extras.gates, extras.carried = job.more.gates, job.more.carried
         if holder.state == SCHEDULED:
             latest = holder.submitted + DEBOUNCE_PATIENCE * quiet
-            self._set_due(holder, min(self.clock.now() + quiet, latest))
+            self._set_due(extras, min(self.clock.now() + quiet, latest))
         if ordered:
-            self._offer(holder, again=True)
+            self._offer(holder, extras, again=True)
         else:
-            self._route(holder)
+            self._route(holder, extras, self.clock.now())
         self.gates.review(*old_gates)
 
     def _end(self, job: Record, state: State) -> None:
@@ -247,12 +243,13 @@ class Flow:
         self.lanes[job.lane].move(job, state)
         job.finished = self.clock.now()
         job.args, job.kwargs, extras.after = (), None, ()
-        if extras.key is not None and self.keys.get(key_of(job)) is job:
-            del self.keys[key_of(job)]
+        if extras.key is not None and self.keys.get(key := key_of(job)) is job:
+            del self.keys[key]
         job.conclude(state)
         if state == DONE:
-            for dependent in self.dependencies.fulfil(job):
-                self._route(dependent)
+            if job in self.dependencies.awaited_by:
+                for dependent in self.dependencies.fulfil(job):
+                    self._route(dependent, dependent.extend(), job.finished)
             return
         self.gates.review(*extras.gates)
         # By timer, so that a long chain neither recurses nor stalls the loop.

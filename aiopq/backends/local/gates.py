@@ -36,6 +36,7 @@ class Gates:
     ) -> None:
         self._limits = limits
         self._policy = policy
+        self._ranked = not isinstance(policy, Frontier)
         self._clock = clock
         self._arrivals = arrivals
         self._chores = chores
@@ -60,9 +61,9 @@ class Gates:
                 return False
         extras.rank = rank
         for name in extras.gates:
-            if name not in self._gates:
-                self._gates[name] = _Gate(self._limits[name[0]].bounds)
-            self._gates[name].promise(rank)
+            if (gate := self._gates.get(name)) is None:
+                gate = self._gates[name] = _Gate(self._limits[name[0]].bounds)
+            gate.promise(rank)
         return True
 
     def claim(self, job: Record, now: float) -> bool:
@@ -74,13 +75,13 @@ class Gates:
                 self._park(job, name, again=True)
                 self._withdraw(job)
                 return False
+        rank, extras.rank, extras.holds = extras.rank, None, extras.gates
         for name in extras.gates:
-            self._gates[name].start(now)
-        self._withdraw(job)
-        extras.holds = extras.gates
-        for name in extras.gates:
-            if self._gates[name].rate:
-                self._plan(name, now)
+            gate = self._gates[name]
+            gate.start(now)
+            gate.withdraw(rank)
+            if gate.rate:
+                self._plan(name, gate, now, at_once=self._may_release(gate, now))
         return True
 
     def release(self, job: Record) -> None:
@@ -108,21 +109,26 @@ class Gates:
         for name in names:
             if (gate := self._gates.get(name)) is None:
                 continue
-            for _ in range(_RELEASES_PER_TURN):
-                if not (parked := gate.parked) or not self._may_release(gate, now):
-                    break
-                job = parked.pop()
-                job.extend().parked_at = None
-                gate.parked = parked if parked.size else None
-                if self.promise(job, again=True, rank=UNBEATABLE if parked.reserved_turn else None):
-                    self._on_release(job)
-            self._plan(name, now)
+            released = 0
+            while (room := self._may_release(gate, now)) and released < _RELEASES_PER_TURN:
+                self._release_one(gate)
+                released += 1
+            self._plan(name, gate, now, at_once=room)
+
+    def _release_one(self, gate: _Gate) -> None:
+        parked = gate.parked
+        assert parked
+        job = parked.pop()
+        job.extend().parked_at = None
+        gate.parked = parked if parked.size else None
+        if self.promise(job, again=True, rank=UNBEATABLE if parked.reserved_turn else None):
+            self._on_release(job)
 
     def _may_release(self, gate: _Gate, now: float) -> bool:
         return gate.parked is not None and gate.room(self._rank(gate.parked.top()), now) > 0
 
     def _rank(self, job: Record) -> int:
-        return UNBEATABLE if isinstance(self._policy, Frontier) else job.priority
+        return job.priority if self._ranked else UNBEATABLE
 
     def _park(self, job: Record, name: GateName, *, again: bool) -> None:
         gate = self._gates[name]
@@ -132,7 +138,7 @@ class Gates:
         add(job, level_of(job), job.tenant)
         job.extend().parked_at = name
         if first:
-            self._plan(name, self._clock.now())
+            self._plan(name, gate, self._clock.now(), at_once=False)
 
     def _withdraw(self, job: Record) -> None:
         extras = job.extend()
@@ -141,16 +147,15 @@ class Gates:
                 self._gates[name].withdraw(extras.rank)
             extras.rank = None
 
-    def _plan(self, name: GateName, now: float) -> None:
+    def _plan(self, name: GateName, gate: _Gate, now: float, *, at_once: bool) -> None:
         """Set the time of the gate's next review, or forget a gate that has gone idle."""
-        gate = self._gates[name]
         if gate.timer:
             gate.timer.cancel()
-        when = gate.next_change(now, anyone_waits=gate.parked is not None)
-        if self._may_release(gate, now):
-            when = now
+        when = now if at_once else None
+        if gate.rate and not at_once:
+            when = gate.next_change(now, anyone_waits=gate.parked is not None)
         if when is not None:
             timers = self._arrivals if gate.parked else self._chores
-            gate.timer = timers.add(partial(self.review, name), when - now)
+            gate.timer = timers.add_at(partial(self.review, name), when)
         elif not (gate.held or gate.promises or gate.parked):
             del self._gates[name]

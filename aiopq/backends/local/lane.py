@@ -8,7 +8,17 @@ from functools import partial
 from aiopq.jobs.census import lane_stats
 from aiopq.jobs.record import Record, arrival, level_of, ready_since
 from aiopq.jobs.settings import Settings
-from aiopq.jobs.states import BLOCKED, DONE, QUEUED, RETRYING, RUNNING, SCHEDULED, WAITING, State
+from aiopq.jobs.states import (
+    BLOCKED,
+    DONE,
+    QUEUED,
+    RETRYING,
+    RUNNING,
+    SCHEDULED,
+    STATES,
+    WAITING,
+    State,
+)
 from aiopq.jobs.views import Backlog, LaneStats
 from aiopq.queue.policies import new_order
 from aiopq.queue.waiters import Room
@@ -23,7 +33,7 @@ class Lane:
         self.share = settings.tenant_capacity
         self.paused = False
         self.wake: Callable[[], None] | None = None  # Set while the pool waits for a job
-        self.counts = Counter[str]()
+        self.counts: dict[str, int] = dict.fromkeys((*STATES, "retries", "rejections", "poison"), 0)
         # The counts that every job touches are attributes, which are quicker.
         self.started = self.running = self.done = 0
         self.time_in_queue = 0.0
@@ -48,25 +58,32 @@ class Lane:
         """Change the job's state, and keep the counts and the capacity in step."""
         before = None if new else job.state
         job.state = state
-        self.running += (state == RUNNING) - (before == RUNNING)
-        self.done += state == DONE
-        self.counts[state] += 1
-        if before:
+        if before == RUNNING:
+            self.running -= 1
+        elif before:
             self.counts[before] -= 1
-        if state in WAITING and before not in WAITING:
+        if state == DONE:
+            self.done += 1
+        else:
+            self.counts[state] += 1
+        if state not in WAITING:
+            if before in WAITING:
+                self.vacate(job)
+        elif before not in WAITING:
             for room in self._rooms(job):
                 room.free -= 1
-        elif before in WAITING and state not in WAITING:
-            self.vacate(job)
 
-    def enqueue(self, job: Record, now: float, *, again: bool) -> None:
+    def enqueue(self, job: Record, *, again: bool) -> None:
         """Queue a job: last in its line or, `again`, in the place that it had."""
-        add = self.order.insert if again or job.more.depth else self.order.push
-        add(job, level_of(job), job.tenant)
-        if job.extras and job.extras.deadline is not None:
-            lifetime = max(job.extras.deadline - now, 0)
-            job.extras.timer = self._chores.add(partial(self._stale.add, job), lifetime)
-        self.call_pool()
+        more = job.more
+        if again or more.depth:
+            self.order.insert(job, level_of(job), job.tenant)
+        else:
+            self.order.push(job, level_of(job), job.tenant)
+        if more.deadline is not None:
+            more.timer = self._chores.add_at(partial(self._stale.add, job), more.deadline)
+        if self.wake:
+            self.call_pool()
 
     def dequeued(self, job: Record) -> None:
         if job.extras and job.extras.timer:
