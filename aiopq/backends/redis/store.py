@@ -34,7 +34,10 @@ from aiopq.jobs.settings import Settings
 
 logger = logging.getLogger("aiopq")
 
-_EXCHANGE = "storage", "queues", "gates", "flow", "writes", "upkeep", "exchange"
+_EXCHANGE = (
+    *("storage", "queues", "gates", "flow"),
+    *("outcomes", "inserts", "commands", "upkeep", "exchange"),
+)
 _READ = "storage", "read"
 _TIME_TO_REPLICATE = 1000  # ms
 _RESUBSCRIBE_DELAY = 0.1

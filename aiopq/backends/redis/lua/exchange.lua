@@ -44,7 +44,12 @@ local function claim(wish)
   count(wish.lane, "started", #started)
   count(wish.lane, "time_in_queue", waited / 1000)
   local more = lane.queued > 0 and #ids > 0
-  return { ids = started[1] and started, reserved = reserved[1] and reserved, turn = wish.turn, more = more }
+  return {
+    ids = started[1] and started,
+    reserved = reserved[1] and reserved,
+    turn = wish.turn,
+    more = more,
+  }
 end
 
 local function greet()
@@ -187,7 +192,13 @@ else
     call("SET", KEYS[1], 1)
   end
   if wrote and not batch.closing then
-    call("SET", RECEIPT, batch.number .. "\n" .. table.concat(attached, " ") .. "\n" .. text, "PX", RECEIPT_LIFE)
+    call(
+      "SET",
+      RECEIPT,
+      batch.number .. "\n" .. table.concat(attached, " ") .. "\n" .. text,
+      "PX",
+      RECEIPT_LIFE
+    )
   end
 end
 local rows = {}

@@ -1,6 +1,7 @@
 -- Gates: the permits of one limit for one key. aiopq/jobs/limits.py explains promises and ranks.
 
 local UNBEATABLE, EXACT_STARTS = 1000, 256
+local SUSPECTS = "aiopq.suspects:"
 local touched_gates = {}
 
 -- A process that knows the limit has the last word on its bounds.
@@ -8,7 +9,16 @@ local function gate_of(name)
   if touched_gates[name] then
     return touched_gates[name]
   end
-  local gate = records.gates[name] or { bounds = { 0, 0, 0 }, held = 0, parked = 0, recent = 0, promises = {}, window = {}, turn = {} }
+  local gate = records.gates[name]
+    or {
+      bounds = { 0, 0, 0 },
+      held = 0,
+      parked = 0,
+      recent = 0,
+      promises = {},
+      window = {},
+      turn = {},
+    }
   gate.bounds = rules.limits[string.match(name, "^[^:]*")] or gate.bounds
   while gate.window[1] and gate.window[1][1] + gate.bounds[3] < now do
     gate.recent = gate.recent - table.remove(gate.window, 1)[2]

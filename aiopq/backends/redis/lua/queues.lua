@@ -28,7 +28,12 @@ local queues = lazily(function(queue)
       return {
         ring = queue_key("ring", queue, level),
         lines = lazily(function(tenant)
-          return { key = queue_key("line", queue, level, tenant), queue = queue, level = level, tenant = tenant }
+          return {
+            key = queue_key("line", queue, level, tenant),
+            queue = queue,
+            level = level,
+            tenant = tenant,
+          }
         end),
       }
     end),
@@ -81,7 +86,11 @@ local function flush_queues()
     end
   end
   for ring, line in pairs(levels) do
-    zset(sorted[queue_key("levels", line.queue)], line.level, call("EXISTS", ring) == 1 and line.level)
+    zset(
+      sorted[queue_key("levels", line.queue)],
+      line.level,
+      call("EXISTS", ring) == 1 and line.level
+    )
   end
   flush_all()
 end
@@ -107,7 +116,8 @@ local function taking_turns(queue, value, count, taken)
       local reader = ring[head]
       if reader.index == #reader.ids and not reader.exhausted then
         local size = max(share, reader.read)
-        reader.ids, reader.index = call("ZRANGE", reader.line.key, reader.read, reader.read + size - 1), 0
+        reader.ids, reader.index =
+          call("ZRANGE", reader.line.key, reader.read, reader.read + size - 1), 0
         reader.read, reader.exhausted = reader.read + size, #reader.ids < size
       end
       reader.index = reader.index + 1

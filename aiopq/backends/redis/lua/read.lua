@@ -1,6 +1,7 @@
 -- Reads. ARGV is the name of one, then its request.
 
 local NAMED_DEPENDENCIES, LARGEST_LINES, SCAN = 5, 20, 1000
+local STATES = "scheduled blocked queued running retrying done dead cancelled"
 local reads = {}
 
 local function with_bodies(found, request)
@@ -29,7 +30,8 @@ end
 
 -- The leases are not in the order of their ids, but there are never many.
 local function add_ids(ids, key, after, most)
-  local found = key == LEASES and call("ZRANGE", key, 0, -1) or call("ZRANGEBYLEX", key, "(" .. after, "+", "LIMIT", 0, most)
+  local found = key == LEASES and call("ZRANGE", key, 0, -1)
+    or call("ZRANGEBYLEX", key, "(" .. after, "+", "LIMIT", 0, most)
   for _, id in ipairs(found) do
     if id > after and (key ~= LEASES or job_of(id).state == "running") then
       ids[#ids + 1] = id
@@ -48,7 +50,7 @@ local function candidates(request, most)
     end
   end
   if not indexes[1] then
-    for state in string.gmatch("scheduled blocked queued running retrying done dead cancelled", "%S+") do
+    for state in string.gmatch(STATES, "%S+") do
       indexes[#indexes + 1] = index_of("state", state)
     end
   end
@@ -92,16 +94,19 @@ local function survey(lane, name)
       local tenant = call("ZRANGE", queue_key("ring", queue, level), 0, 0)[1]
       lane.lines, lane.top_ready = {}, ready_of_first(queue_key("line", queue, level, tenant))
     end
-    local largest = call("ZREVRANGE", queue_key("sizes", queue, level), 0, LARGEST_LINES - 1, "WITHSCORES")
+    local largest =
+      call("ZREVRANGE", queue_key("sizes", queue, level), 0, LARGEST_LINES - 1, "WITHSCORES")
     for i = 1, #largest, 2 do
       local ready = ready_of_first(queue_key("line", queue, level, largest[i]))
-      lane.lines[#lane.lines + 1] = { floor((level + 1) / 2), largest[i], tonumber(largest[i + 1]), ready }
+      lane.lines[#lane.lines + 1] =
+        { floor((level + 1) / 2), largest[i], tonumber(largest[i + 1]), ready }
     end
   end
 end
 
 function reads.census(request)
-  local census = { now = now, lanes = {}, clients = {}, dead = call("ZCARD", PREFIX .. "state:dead") }
+  local census =
+    { now = now, lanes = {}, clients = {}, dead = call("ZCARD", PREFIX .. "state:dead") }
   for _, name in ipairs(call("HKEYS", PREFIX .. "lanes")) do
     census.lanes[name] = { record = records.lanes[name] }
     if request.detailed then

@@ -28,7 +28,9 @@ local function read_fields(key, fields)
   end
   local values = {}
   for first = 1, #fields, CHUNK do
-    for _, value in ipairs(call("HMGET", key, unpack(fields, first, min(first + CHUNK - 1, #fields)))) do
+    for _, value in
+      ipairs(call("HMGET", key, unpack(fields, first, min(first + CHUNK - 1, #fields))))
+    do
       values[#values + 1] = value
     end
   end
@@ -117,6 +119,14 @@ local function load_jobs(ids)
   end
 end
 
+local function ids_in(entries, field)
+  local ids = {}
+  for i, entry in ipairs(entries) do
+    ids[i] = entry[field]
+  end
+  return ids
+end
+
 local function job_of(id)
   if jobs[id] == nil then
     local text = call("HGET", JOBS, id)
@@ -157,7 +167,14 @@ end
 
 -- A queue is a lane's or a gate's. It has levels, a level has a line for each tenant.
 local function queue_key(part, queue, level, tenant)
-  return PREFIX .. part .. ":" .. #queue .. ":" .. queue .. (level and ":" .. level or "") .. (tenant and ":" .. tenant or "")
+  return PREFIX
+    .. part
+    .. ":"
+    .. #queue
+    .. ":"
+    .. queue
+    .. (level and ":" .. level or "")
+    .. (tenant and ":" .. tenant or "")
 end
 
 -- Edges between jobs are two ids in one member, so one job's are a range.

@@ -128,7 +128,9 @@ local function prune(upkeep)
     return
   end
   local most = STEP + #batch.done
-  for position, entry in ipairs(call("LRANGE", RETIRED, 0, (excess > 0 and min(excess, most) or most) - 1)) do
+  for position, entry in
+    ipairs(call("LRANGE", RETIRED, 0, (excess > 0 and min(excess, most) or most) - 1))
+  do
     if not is_due(position, entry) then
       break
     end
