@@ -162,6 +162,7 @@ def _agrees(question: str) -> bool:
     try:
         return typer.confirm(question)
     except typer.Abort:
+        print()  # Ctrl-C leaves the cursor behind the question.
         return False
 
 

@@ -16,6 +16,7 @@ from aiopq.cli.target import inspector
 from aiopq.cli.text import counted, diagnostic, span
 
 _BACKLOGS_PER_PRIORITY = 3
+_ALWAYS_WATCHED = "Workers", "Running", "Queued", "Top priority age", "Oldest age"
 _ROWS: dict[str, Callable[[LaneStats], object]] = {
     "State": lambda lane: cell("paused", "bold yellow") if lane.paused else "active",
     "Workers": lambda lane: lane.workers,
@@ -52,7 +53,7 @@ def stats(
         elif json:
             output.print_json(scheduler.run_sync(scheduler.stats))
         else:
-            console.print(_overview(scheduler.run_sync(scheduler.stats), {}))
+            console.print(_overview(scheduler.run_sync(scheduler.stats)))
 
 
 def _readings(scheduler: Scheduler, interval: float) -> Iterator[Stats | str]:
@@ -97,9 +98,10 @@ def _frames(readings: Iterator[Stats | str]) -> Iterator[RenderableType]:
         before, then = reading, now
 
 
-def _overview(stats: Stats, rates: dict[str, float]) -> Group:
+def _overview(stats: Stats, rates: dict[str, float] | None = None) -> Group:
     rows = [[label, *map(read, stats.lanes.values())] for label, read in _ROWS.items()]
-    if rates:
+    if rates is not None:  # A watch cannot scroll, so empty rows make way for who waits.
+        rows = [row for row in rows if row[0] in _ALWAYS_WATCHED or any(row[1:])]
         rows.append(["Done a second", *(f"{rates.get(name, 0):,.1f}" for name in stats.lanes)])
     parts: list[RenderableType] = [table(["Lane", *map(figures, stats.lanes)], rows)]
     if waiting := [[name, *row] for name, lane in stats.lanes.items() for row in _backlogs(lane)]:

@@ -61,10 +61,7 @@ def submit(
         job = submitter.submit_sync(*call.args, **call.kwargs)
         answer: dict[str, object] = {"id": job.id}
         if wait:
-            try:
-                answer["result"] = job.result_sync(timeout)
-            except TimeoutError:
-                raise TimeoutError(f"job {job.id} has not finished within --timeout") from None
+            answer["result"] = job.result_sync(timeout)
     if wait and not json:
         output.print_json(answer["result"])
     else:
