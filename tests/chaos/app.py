@@ -15,9 +15,9 @@ TICK = 0.5
 CLOCK_GRAIN = 0.002  # The stores count whole milliseconds.
 
 
-def build(url, ledger, *, spared=False, **options):
-    """In a process that is `spared`, a poison job passes itself on to another."""
-    scheduler = aiopq.Scheduler(url, **options)
+def build(url, ledger, *, slots=(0, 0), **options):
+    """`slots` are those of the lanes `default` and `safe`. No poison job goes to the second."""
+    scheduler = aiopq.Scheduler(url, workers=slots[0], lanes={"safe": slots[1]}, **options)
     numbers = count()
 
     def noted(function):
@@ -75,10 +75,8 @@ def build(url, ledger, *, spared=False, **options):
     async def paced():
         pass
 
-    @task(retry=1000)
+    @task()
     async def poison():
-        if spared:
-            raise aiopq.RetryAfter(0.01)
         ledger.note("fault", "poison", ledger.process, 0)
         os._exit(1)
 
@@ -92,6 +90,6 @@ def build(url, ledger, *, spared=False, **options):
 
     limited.limit(HOSTS, key=lambda host: host)
     paced.limit(PACE)
-    if scheduler.settings.workers:
+    if any(slots):
         scheduler.every(TICK, name="tick", overlap=True, priority=aiopq.HIGH)(noted(tick))
     return scheduler

@@ -10,7 +10,7 @@ from aiopq.jobs.decide import CRASHES_TO_DIE
 from tests.chaos.app import CLOCK_GRAIN, HOSTS, PACE
 
 _FATES = {"doomed": "failed", "overdue": "timeout", "poison": "crashed"}
-_ATTEMPTS = {"flaky": 2, "doomed": 2, "poison": math.inf}
+_ATTEMPTS = {"flaky": 2, "doomed": 2}
 _SPARE_BLOCKS = 30_000  # pydantic's cache of 16,384 strings or, in memory, the kept jobs
 _SPARE_ENTRIES = 30  # Counters, the lanes and the schedule
 _KEPT = 100_000
@@ -70,7 +70,7 @@ def fates_are_deserved(history):
         state, detail = job.outcome
         if state in ("done", "dead", "cancelled") and not _deserves(history, job, state, detail):
             yield f"job {job_id} ({job.task}) is {state}, {detail}, after {len(job.runs)} run(s)"
-        if job.task == "poison" and sum(run.end == math.inf for run in job.runs) > CRASHES_TO_DIE:
+        if job.task == "poison" and len(job.runs) > CRASHES_TO_DIE:
             yield f"job {job_id} killed more than {CRASHES_TO_DIE} processes"
 
 

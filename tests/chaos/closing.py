@@ -7,8 +7,8 @@ from aiopq.jobs.states import UNFINISHED
 
 async def close_books(scheduler, ledger):
     """Note the totals and the jobs that are left, then note and purge the dead letters."""
-    lane = (await scheduler.stats())["default"]
-    ledger.note("totals", lane.done, lane.dead, lane.cancelled)
+    for lane in (await scheduler.stats()).lanes.values():
+        ledger.note("totals", lane.done, lane.dead, lane.cancelled)
     kept, after = 0, None
     while page := await scheduler.jobs(limit=1000, after=after):
         for status in page:

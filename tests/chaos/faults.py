@@ -44,7 +44,7 @@ class Faults:
 
     async def _poison(self, kind):
         async with self._one_outage:
-            await self._traffic.submit("poison")
+            await self._traffic.submit("poison", lane="default")
 
     async def _end(self, role, number, kind):
         async with self._victim(role, fatal=True) as seat:

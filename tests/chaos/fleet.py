@@ -18,9 +18,10 @@ PROCESSES.set_forkserver_preload(
 class Seat:
     """What a process shares with the soak. A spared one is never ended, so that leaks add up."""
 
-    def __init__(self, role, url, spared):
+    def __init__(self, role, url, slots, spared):
         self.role = role
         self.url = url
+        self.slots = slots
         self.spared = spared
         self.occupant = None  # A new process sees its predecessor's name here.
         self.ready = PROCESSES.RawValue(c_bool)

@@ -29,7 +29,9 @@ class Storms:
         self._plan = plan
         self._ledger = ledger
         self._random = plan.random("storms")
-        self._scheduler = app.build("memory://", ledger, lease=plan.lease / 4, max_finished=1000)
+        self._scheduler = app.build(
+            "memory://", ledger, slots=(100, 100), lease=plan.lease / 4, max_finished=1000
+        )
         self._traffic = Traffic(self._scheduler, ledger, plan.random("traffic"))
         self._flowing = None
         self._closing = False

@@ -14,6 +14,15 @@ from tests.chaos.ledger import Ledger
 from tests.chaos.roles import produce, work
 from tests.chaos.traffic import Traffic
 
+# Each seat's role, its slots, and whether it is spared
+_CAST = (
+    (work, (0, 200), True),
+    (work, (150, 50), False),
+    (work, (150, 50), False),
+    (produce, (0, 0), True),
+    (produce, (0, 0), False),
+)
+
 
 def soak(backend, plan, directory):
     logging.getLogger("aiopq").setLevel(logging.CRITICAL)  # This process meets the outages too.
@@ -22,9 +31,8 @@ def soak(backend, plan, directory):
 
 
 async def _conduct(plan, ledger, store):
-    cast = (work, True), (work, False), (work, False), (produce, True), (produce, False)
-    fleet = Fleet(plan, ledger, [Seat(role, store.route(), spared) for role, spared in cast])
-    async with app.build(store.url, ledger, workers=0, lease=plan.lease) as scheduler:
+    fleet = Fleet(plan, ledger, [Seat(role, store.route(), *rest) for role, *rest in _CAST])
+    async with app.build(store.url, ledger, lease=plan.lease) as scheduler:
         traffic = Traffic(scheduler, ledger, plan.random("poison"))
         try:
             async with asyncio.TaskGroup() as group:

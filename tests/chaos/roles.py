@@ -2,13 +2,13 @@
 
 import asyncio
 import signal
+from contextlib import asynccontextmanager
 
+import aiopq
 from tests.chaos import app, sabotage
 from tests.chaos.ledger import Ledger
 from tests.chaos.traffic import Traffic
 from tests.chaos.vitals import note_memory, watched
-
-_SLOTS = 200
 
 
 def play(role, plan, directory, name, seat):
@@ -47,11 +47,24 @@ async def _play(role, plan, ledger, seat):
         sabotage.BREAKS[plan.sabotage]()
     terminated = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, terminated.set)
-    options = {"workers": _SLOTS if role is work else 0, "lease": plan.lease, "grace": 0.2}
-    scheduler = app.build(seat.url, ledger, spared=seat.spared, **options)
-    async with watched(ledger, plan.lease), scheduler, asyncio.TaskGroup() as group:
+    scheduler = app.build(seat.url, ledger, slots=seat.slots, lease=plan.lease, grace=0.2)
+    async with watched(ledger, plan.lease), _running(scheduler), asyncio.TaskGroup() as group:
         note_memory(ledger)
         playing = group.create_task(role(scheduler, plan, ledger, seat))
         playing.add_done_callback(lambda _: terminated.set())
         await terminated.wait()
         playing.cancel()
+
+
+@asynccontextmanager
+async def _running(scheduler):
+    """A start fails while the store is away."""
+    while not scheduler.health().running:
+        try:
+            await scheduler.start()
+        except aiopq.StoreUnavailable:
+            await asyncio.sleep(0.05)
+    try:
+        yield
+    finally:
+        await scheduler.stop()

@@ -69,6 +69,7 @@ class Traffic:
         drawn = {
             "priority": self._random.choice(_PRIORITIES),
             "tenant": self._random.choice(_TENANTS),
+            "lane": self._random.choice(("default", "safe")),
         }
         submitter = self._scheduler.tasks[task].options(**drawn | options)
         if count == 1:
