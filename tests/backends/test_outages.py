@@ -184,3 +184,18 @@ async def test_work_goes_on_after_redis_has_lost_all_its_data(app, server):
     with pytest.raises(aiopq.JobNotFound):
         await outcomes(lost)
     assert await outcomes(await web.echo.submit("next")) == ["next"]
+
+
+async def test_a_wait_for_a_job_that_redis_has_lost_raises_and_does_not_hang(deploy, stack):
+    """A restart from a snapshot loses the latest writes, as a failover can."""
+    server = stack.enter_context(redis_server())
+    web = await deploy(server.url).client()
+    kept = await web.echo.submit("kept")
+    with server.client() as client:
+        client.save()
+    lost = await web.echo.submit("lost")
+    await asyncio.to_thread(server.restart)
+    with pytest.raises(aiopq.JobNotFound):
+        await outcomes(lost)
+    await deploy(server.url).client(workers=1)
+    assert await outcomes(kept) == ["kept"]

@@ -10,7 +10,7 @@ import pytest
 import aiopq
 from tests.backends.deployment import eventually, outcomes, shown
 from tests.rig.ports import HOST
-from tests.rig.redis_cluster import SLOTS, redis_cluster
+from tests.rig.redis_cluster import SLOTS, _reserve_node, redis_cluster
 from tests.rig.redis_sentinel import redis_sentinel
 from tests.rig.redis_servers import redis_server, tls_server, unstarted_server
 
@@ -195,31 +195,38 @@ async def test_sentinels_may_have_a_password_of_their_own(deploy, stack):
         assert not any(it in shown(caught.value) for it in ("wrong-guess", "watch", "data"))
 
 
+def start_on_tls(server, certified, *flags, **options):
+    """Start with another server's certificate, and return the options that a URL then needs."""
+    ca_file, cert_file = certified.directory / "ca.pem", certified.directory / "server.pem"
+    # Servers announce addresses, and the certificate only has a name.
+    query = f"?ssl_ca_certs={ca_file}&ssl_check_hostname=false"
+    server.url = f"rediss://{server.address}{query}"
+    server.start(
+        *flags,
+        port=0,
+        tls_port=server.port,
+        tls_cert_file=cert_file,
+        tls_key_file=cert_file,
+        tls_ca_cert_file=ca_file,
+        tls_auth_clients=False,
+        **options,
+    )
+    return query
+
+
 async def test_a_sentinel_and_its_primary_may_speak_only_tls(deploy, stack):
     primary, sentinel = stack.enter_context(tls_server()), stack.enter_context(unstarted_server())
-    options = f"?{primary.url.partition('?')[2]}&ssl_check_hostname=false"
-    sentinel.url = f"rediss://{sentinel.address}{options}"
-    sentinel.start(
-        "--sentinel",
-        directives=[f"sentinel monitor jobs {HOST} {primary.port} 1"],
-        port=0,
-        tls_port=sentinel.port,
-        tls_cert_file=primary.directory / "server.pem",
-        tls_key_file=primary.directory / "server.pem",
-        tls_ca_cert_file=primary.directory / "ca.pem",
-        tls_auth_clients=False,
-        tls_replication=True,
-    )
-    tasks = await deploy(f"rediss+sentinel://{sentinel.address}/jobs{options}").client(workers=1)
+    monitor = [f"sentinel monitor jobs {HOST} {primary.port} 1"]
+    query = start_on_tls(sentinel, primary, "--sentinel", directives=monitor, tls_replication=True)
+    tasks = await deploy(f"rediss+sentinel://{sentinel.address}/jobs{query}").client(workers=1)
     assert await outcomes(await tasks.echo.submit("found")) == ["found"]
 
 
 async def test_a_cluster_may_speak_only_tls(deploy, stack):
-    node = stack.enter_context(tls_server(cluster_enabled=True, tls_cluster=True))
+    node, certified = _reserve_node(stack), stack.enter_context(tls_server())
+    query = start_on_tls(node, certified, cluster_enabled=True, tls_cluster=True)
     with node.client() as client:
         client.execute_command("CLUSTER", "ADDSLOTS", *range(SLOTS))
         await eventually(lambda: client.cluster("INFO")["cluster_state"] == "ok")
-    # A node announces its address, and the certificate only has its name.
-    url = node.url.replace("rediss", "rediss+cluster") + "&ssl_check_hostname=false"
-    tasks = await deploy(url).client(workers=1)
+    tasks = await deploy(f"rediss+cluster://{node.address}{query}").client(workers=1)
     assert await outcomes(await tasks.echo.submit("found")) == ["found"]

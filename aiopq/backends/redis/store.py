@@ -95,15 +95,15 @@ class RedisStore:
         self._keys = 2, f"{self._prefix}format", f"{self._prefix}absent"
 
     async def open(self, client: str, on_change: Callable[[bool, bool], None]) -> float:
-        self._writer, self._reader, self._listener = (
-            _Channel(self._connect, self._where) for _ in range(3)
-        )
+        self._writer = _Channel(self._connect_writer, self._where)
+        self._reader, self._listener = (_Channel(self._connect, self._where) for _ in range(2))
         try:
             async with self._writer.use() as connection:
                 uptime = await self._vet(connection)
         except BaseException:
             await self._writer.close()
             raise
+        self._run_id = self._info.get("run_id")
         self._listening = asyncio.create_task(self._listen(client, on_change))
         return uptime
 
@@ -120,6 +120,9 @@ class RedisStore:
                 await self._replicate(connection)
         summary = loads(text)
         summary["now"] = now  # The summary may be an old one, from a receipt.
+        if (run_id := self._info.get("run_id")) != self._run_id:
+            # A restart or a failover can lose jobs, and their handles would wait for ever.
+            self._run_id, summary["forgotten"] = run_id, True
         return Reply(summary, {stored[0]["id"]: stored for stored in _stored(rows, found)})
 
     async def load(self, ids: Sequence[str], bodies: bool) -> list[Stored]:
@@ -154,10 +157,18 @@ class RedisStore:
         await connection.connect()  # type: ignore[no-untyped-call]
         return connection
 
+    async def _connect_writer(self) -> AbstractConnection:
+        connection = await self._connect()
+        try:
+            self._info = await _info(connection)
+        except BaseException:
+            await connection.disconnect(nowait=True)
+            raise
+        return connection
+
     async def _vet(self, connection: AbstractConnection) -> float:
         """Refuse a server that could lose jobs, and return the seconds since it started."""
-        text = (await _call(connection, "INFO")).decode(errors="replace")
-        info = dict(line.split(":", 1) for line in text.splitlines() if ":" in line)
+        info = self._info
         if (policy := info.get("maxmemory_policy", "")).startswith("allkeys"):
             raise StoreError(
                 f"{self._where} has maxmemory-policy {policy}, so it could evict jobs; "
@@ -217,6 +228,11 @@ class RedisStore:
 async def _call(connection: AbstractConnection, *command: Any) -> Any:
     await connection.send_command(*command, check_health=False)
     return await connection.read_response()
+
+
+async def _info(connection: AbstractConnection) -> dict[str, str]:
+    text = (await _call(connection, "INFO")).decode(errors="replace")
+    return dict(line.split(":", 1) for line in text.splitlines() if ":" in line)
 
 
 def _has_questions(batch: Batch) -> bool:
