@@ -1,9 +1,8 @@
 """The soak on a store: three workers and two producers, under faults from outside."""
 
 import asyncio
-import logging
 import signal
-from contextlib import suppress
+import time
 
 import aiopq
 from tests.chaos import app, stores
@@ -13,6 +12,7 @@ from tests.chaos.fleet import Fleet, Seat, until
 from tests.chaos.ledger import Ledger
 from tests.chaos.roles import produce, work
 from tests.chaos.traffic import Traffic
+from tests.chaos.vitals import complaints_noted
 
 # Each seat's role, its slots, and whether it is spared
 _CAST = (
@@ -25,9 +25,9 @@ _CAST = (
 
 
 def soak(backend, plan, directory):
-    logging.getLogger("aiopq").setLevel(logging.CRITICAL)  # This process meets the outages too.
-    with stores.opened(backend, directory) as store:
-        asyncio.run(_conduct(plan, Ledger(directory, "soak"), store))
+    ledger = Ledger(directory, "soak")
+    with stores.opened(backend, directory) as store, complaints_noted(ledger):
+        asyncio.run(_conduct(plan, ledger, store))
 
 
 async def _conduct(plan, ledger, store):
@@ -46,7 +46,7 @@ async def _conduct(plan, ledger, store):
             following.cancel()
         await close_books(scheduler, ledger)
     ledger.note("size", "kept", *store.size())
-    await _sweep(plan, store)
+    await _sweep(plan, ledger, store)
     ledger.note("size", "swept", *store.size())
 
 
@@ -74,10 +74,12 @@ async def _wind_down(fleet, filled, scheduler, traffic):
     await asyncio.gather(*filled.values())
 
 
-async def _sweep(plan, store):
+async def _sweep(plan, ledger, store):
     """Let a worker that keeps nothing prune the store."""
     async with aiopq.Scheduler(store.url, lanes={"idle": 1}, workers=0, max_finished=0) as sweeper:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(plan.patience):
-                while await sweeper.jobs(state="done") or await sweeper.jobs(state="cancelled"):
-                    await asyncio.sleep(0.05)
+        deadline = time.monotonic() + plan.patience
+        while left := await sweeper.jobs(state="done") or await sweeper.jobs(state="cancelled"):
+            if time.monotonic() > deadline:
+                ledger.note("complaint", f"a finished job is never pruned: {left[0]}")
+                return
+            await asyncio.sleep(0.05)

@@ -4,34 +4,45 @@ import asyncio
 import gc
 import logging
 import os
+import re
 import resource
 import sys
 import time
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 
 _PULSE = 0.05
+_EXPECTED = re.compile("is dead, |is unavailable|locked; waiting|store is away|scheduler stopped")
 
 
 class _Complaints(logging.Handler):
-    """Keeps the errors that no fault should cause. Dead jobs are logged as errors too."""
+    """Keeps the warnings and errors that no fault should cause."""
 
     def __init__(self, ledger):
-        super().__init__(logging.ERROR)
+        super().__init__(logging.WARNING)
         self._ledger = ledger
 
     def emit(self, record):
-        if " is dead, " not in record.getMessage():
+        if not _EXPECTED.search(record.getMessage()):
             self._ledger.note("complaint", *self.format(record).split())
+
+
+@contextmanager
+def complaints_noted(ledger):
+    logging.getLogger().addHandler(handler := _Complaints(ledger))
+    try:
+        yield
+    finally:
+        logging.getLogger().removeHandler(handler)
 
 
 @asynccontextmanager
 async def watched(ledger, lease):
     """Notes errors, stalls, and what the process holds on the way in and out."""
-    logging.getLogger().addHandler(_Complaints(ledger))
     pulse = asyncio.create_task(_note_stalls(ledger, lease))
     descriptors = _descriptors()
     try:
-        yield
+        with complaints_noted(ledger):
+            yield
     finally:
         pulse.cancel()
     await asyncio.sleep(_PULSE)  # Sockets close a turn of the loop later.
