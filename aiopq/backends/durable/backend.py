@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-import time
 from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -61,7 +60,7 @@ class DurableBackend:
         self._handles = Handles(link, self._worker, self._bodies)
         self._entrance = Entrance(self._settings, self._clock, self._store, link, self._handles)
         link.parties = self._worker, self._handles, self._entrance
-        link.troubled_at = time.monotonic() - await self._store.open(link.client, self._on_change)
+        await self._store.open(link.client, self._on_change)
         try:
             for lane in self._settings.slots if self._settings.create else ():
                 link.outbox.tell("lane", lane=lane, capacity=self._settings.capacity)

@@ -36,6 +36,7 @@ class Handles:
         self._greet_at = 0.0
         self._present = False
         self._behind = False
+        self._outages = 0
         self._listening = False
         self._looked_at = 0.0
 
@@ -81,9 +82,10 @@ class Handles:
         if "closing" in batch or not greeting_due:
             return
         for job_id, jobs in list(self.awaited.items()):
-            if not any(job.waiters for job in jobs):  # Their waits were given up.
+            job, *others = self._find(job_id) or jobs
+            if not others and not job.waiters:  # The wait was given up, so the handle may go.
                 del self.awaited[job_id]
-                self.expect(job_id, self._alive(job_id) or jobs.pop())
+                self.expect(job_id, job)
         if self._worker.serves or self._watched or self.awaited:
             batch["present"] = self._worker.settings.slots
             self._greet_at = now + self._greeting_interval
@@ -92,8 +94,10 @@ class Handles:
 
     def receive(self, batch: Batch, parcel: Parcel, reply: Reply) -> None:
         summary = reply.summary
-        if summary.get("forgotten") and self._present:
-            for job_id in (*self._watched, *self.awaited):
+        # Mail is not kept for ever, and an outage may have swallowed a reply that carried some.
+        if (summary.get("forgotten") and self._present) or self._outages < self._link.outages:
+            self._outages = self._link.outages
+            for job_id in {*filter(self._alive, self._watched), *self.awaited}:
                 self._link.outbox.tell("watch", id=job_id)
         self._present = "present" in batch or (self._present and "absent" not in batch)
         if self._watched or self.awaited:
@@ -101,7 +105,7 @@ class Handles:
             for job, (job_id, token, result) in parcel.done:
                 if (handles := self._find(job_id)) and job_id + token not in lost:
                     self._succeed(job_id, handles, job.definition.name, result)
-        causes = {job.id: verdict.cause for job, verdict, _ in parcel.settled}
+        causes = {job.id: verdict.cause for job, verdict in parcel.settled}
         for mail in summary.get("mail", ()):
             self._open(mail, reply, causes.get(mail["id"]))
         self._behind = "more_mail" in summary

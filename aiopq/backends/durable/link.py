@@ -38,6 +38,7 @@ class Link:
         self.client = secrets.token_hex(8)
         self.parties: Sequence[Party] = ()
         self.problem: str | None = None
+        self.outages = 0
         self.troubled_at = -math.inf  # When the store last came back, or answered slowly
         self.offset = time.time() - time.monotonic()  # From the monotonic clock to the store's
         # Under load, a store that is near works on one half while this process does the other.
@@ -157,6 +158,7 @@ class Link:
             else:
                 if self.problem is not None:
                     logger.info("the store is back")
+                    self.outages += 1
                     self.problem, self.troubled_at = None, time.monotonic()
                 return reply
 

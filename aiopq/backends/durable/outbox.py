@@ -43,14 +43,15 @@ class Parcel:
     """What one batch carries. It is sent again until it arrives, less what is no longer wanted."""
 
     done: list[tuple[Record, tuple[str, str, str]]] = field(default_factory=list)
-    settled: list[tuple[Record, Verdict, bool]] = field(default_factory=list)
+    settled: list[tuple[Record, Verdict]] = field(default_factory=list)
+    lingering: set[Record] = field(default_factory=set)  # Settled, though their attempts go on
     progress: dict[Record, list[float]] = field(default_factory=dict)
     requests: list[Request] = field(default_factory=list)
 
     def fill(self, batch: Batch) -> list[bytes]:
         """Write the parcel into the batch, and return the bodies of its new jobs."""
         batch["done"] = [entry for _, entry in self.done]
-        batch["settle"] = [_settle(*entry) for entry in self.settled]
+        batch["settle"] = [_settle(job, it, job in self.lingering) for job, it in self.settled]
         batch["progress"] = [(job.id, job.more.token, it) for job, it in self.progress.items()]
         batch["insert"], batch["commands"] = [], []
         bodies: list[bytes] = []
@@ -107,7 +108,12 @@ class Outbox:
         self._on_write()
 
     def settle(self, job: Record, verdict: Verdict, *, linger: bool = False) -> None:
-        self.next.settled.append((job, verdict, linger))
+        if job in self.next.lingering:  # Its verdict has yet to leave, and now ends the lease too.
+            self.next.lingering.remove(job)
+            return
+        self.next.settled.append((job, verdict))
+        if linger:
+            self.next.lingering.add(job)
         self._on_write()
 
     def take(self, *, half: bool) -> Parcel:

@@ -216,11 +216,8 @@ class Store(Protocol):
 
     parallel: bool  # It works on an exchange while this process does other things.
 
-    async def open(self, client: str, on_change: Callable[[bool, bool], None]) -> float:
-        """Return the seconds for which the store has been up.
-
-        `on_change(work, mail)` hints at what another process may have written.
-        """
+    async def open(self, client: str, on_change: Callable[[bool, bool], None]) -> None:
+        """`on_change(work, mail)` hints at what another process may have written."""
 
     async def close(self) -> None: ...
 

@@ -27,6 +27,7 @@ from aiopq.jobs.states import CANCELLED, DEAD, DONE, RETRYING, RUNNING
 MAX_FINISHED = 100_000
 _POLL_INTERVAL = 1.0  # A store's hints can get lost.
 _RENEWALS_PER_LEASE = 4
+_TIME_TO_RECONNECT = 3.0
 _LARGEST_CLAIM = 1000
 
 
@@ -42,6 +43,8 @@ class Worker:
         self.stopping = self.stopped = False
         self._renew_at = math.inf
         self._upkeep_at = 0.0
+        # It cannot know whether the store has only just come back.
+        self._newcomer_until = time.monotonic() + min(settings.lease, _TIME_TO_RECONNECT)
 
     @property
     def busy(self) -> bool:
@@ -75,7 +78,7 @@ class Worker:
         if not self.serves or "closing" in batch:
             return
         # After an outage the other workers have not had their chance to renew either.
-        calm = now > self.link.troubled_at + settings.lease
+        calm = now > max(self.link.troubled_at + settings.lease, self._newcomer_until)
         batch["upkeep"] = Upkeep(
             reclaim_before=int(self.link.epoch() * 1000) if calm else 0,
             keep=milliseconds(settings.keep),
@@ -94,7 +97,7 @@ class Worker:
         for job_id, token in batch.get("renew", ()) if lost else ():
             if job_id + token in lost:
                 self.lose(job_id)
-        for job, verdict, _ in parcel.settled:
+        for job, verdict in parcel.settled:
             if job.id + job.more.token not in lost:
                 self._report(job, verdict, reply)
         for job_id in summary.get("died", ()):

@@ -94,18 +94,17 @@ class RedisStore:
         # scripts, which would otherwise see only some of their keys.
         self._keys = 2, f"{self._prefix}format", f"{self._prefix}absent"
 
-    async def open(self, client: str, on_change: Callable[[bool, bool], None]) -> float:
+    async def open(self, client: str, on_change: Callable[[bool, bool], None]) -> None:
         self._writer = _Channel(self._connect_writer, self._where)
         self._reader, self._listener = (_Channel(self._connect, self._where) for _ in range(2))
         try:
             async with self._writer.use() as connection:
-                uptime = await self._vet(connection)
+                await self._vet(connection)
         except BaseException:
             await self._writer.close()
             raise
         self._run_id = self._info.get("run_id")
         self._listening = asyncio.create_task(self._listen(client, on_change))
-        return uptime
 
     async def close(self) -> None:
         self._listening.cancel()
@@ -166,8 +165,8 @@ class RedisStore:
             raise
         return connection
 
-    async def _vet(self, connection: AbstractConnection) -> float:
-        """Refuse a server that could lose jobs, and return the seconds since it started."""
+    async def _vet(self, connection: AbstractConnection) -> None:
+        """Refuse a server that could lose jobs."""
         info = self._info
         if (policy := info.get("maxmemory_policy", "")).startswith("allkeys"):
             raise StoreError(
@@ -184,7 +183,6 @@ class RedisStore:
                 logger.warning(message, self._where)
         found = await _call(connection, "GET", self._keys[1])
         check_format(found and int(found), f"{self._where} for the name {self._settings.name!r}")
-        return float(info.get("uptime_in_seconds", "inf"))
 
     async def _replicate(self, connection: AbstractConnection) -> None:
         wanted = self._address.replicas

@@ -1,7 +1,6 @@
 """The SQLite store: one connection writes and one reads, so that neither waits for the other."""
 
 import asyncio
-import math
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -28,7 +27,7 @@ class SqliteStore:
         self._path = _path_of(settings.url)
         self._settings = settings
 
-    async def open(self, client: str, on_change: Callable[[bool, bool], None]) -> float:
+    async def open(self, client: str, on_change: Callable[[bool, bool], None]) -> None:
         path = self._path.absolute()
         self._writer, self._reader = Session(path, lambda: on_change(True, True)), Session(path)
         try:
@@ -37,7 +36,6 @@ class SqliteStore:
         except BaseException:
             await self.close()
             raise
-        return math.inf
 
     async def close(self) -> None:
         await self._reader.close()

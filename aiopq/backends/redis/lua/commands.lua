@@ -99,7 +99,7 @@ function commands.lane(command)
   local lane = lanes[command.lane]
   lane.capacity = command.capacity or lane.capacity
   if command.paused ~= nil then
-    lane.paused, news = command.paused, math.huge
+    lane.paused, news = command.paused, true
   end
   changed_lanes[command.lane] = lane
   return true
@@ -116,7 +116,7 @@ function commands.save_schedule(command)
   end
   save_record("schedules", command.name, { version = command.version, text = command.text })
   set_due("schedules", command.name, command.due)
-  news = math.huge
+  news = true
   if command.job then
     insert(command.job, command.body)
   end

@@ -40,7 +40,6 @@ local function claim(wish)
       started[#started + 1], attached[#attached + 1] = job.id, job.id
     end
   end
-  news = news - #ids
   count(wish.lane, "started", #started)
   count(wish.lane, "time_in_queue", waited / 1000)
   local more = lane.queued > 0 and #ids > 0
@@ -151,7 +150,10 @@ local function exchange()
   if batch.upkeep then
     plan(batch.upkeep)
   end
-  if news > 0 or not batch.upkeep and resolving[1] then
+  for lane in pairs(fed_lanes) do
+    news = news or lanes[lane].queued > 0
+  end
+  if news or not batch.upkeep and resolving[1] then
     call("PUBLISH", PREFIX .. "work", batch.client)
   end
   for name, list in pairs(lists) do

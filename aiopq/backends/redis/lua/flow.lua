@@ -18,7 +18,7 @@ end)
 local summary = { now = now }
 local lists = lazily(new_table) -- The summary's lists. JSON would write an empty one as {}.
 local attached, retiring, resolving, mailboxes = {}, {}, {}, lazily(new_table)
-local news = 0 -- What other workers may want to hear of, less what this one takes itself
+local news, fed_lanes = false, {} -- For other workers. A fed lane is news if jobs are left in it.
 
 local function append(list, value)
   list[#list + 1] = value
@@ -82,7 +82,7 @@ end
 local function enqueue(job)
   move(job, "queued")
   join(job, lane_queues[job.lane])
-  news = news + 1
+  fed_lanes[job.lane] = true
   if job.deadline then
     zset(sorted[PREFIX .. "expiring:" .. job.lane], job.id, job.deadline)
   end
@@ -103,7 +103,7 @@ local function route(job)
   elseif job.due and job.due > now then
     move(job, job.attempt and "retrying" or "scheduled")
     zset(sorted[TIMERS], job.id, job.due)
-    news = math.huge
+    news = true
   else
     job.due, job.place, job.ready = nil, next_count("place"), now
     offer(job, false)
@@ -163,7 +163,7 @@ local function link(job, terms)
   for i, ids in ipairs(terms.after_later or {}) do
     save_record("linking", job.id .. i, ids)
     set_due("linking", job.id .. i, 0)
-    job.pending, news = (job.pending or 0) + 1, math.huge
+    job.pending, news = (job.pending or 0) + 1, true
   end
   for _, id in ipairs(terms.after) do
     local dependency = jobs[id]
