@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import count
 from typing import TYPE_CHECKING, Any, Self
@@ -30,13 +30,6 @@ _ID_BASE = time.time_ns() // 1000
 def make_id(microseconds: int) -> str:
     """An id sorts by age, which lets a listing go on after a job that is gone."""
     return f"{microseconds:014x}{os.urandom(9).hex()}"
-
-
-def durable_ids(epoch: Callable[[], float]) -> Iterator[str]:
-    """Ids for a store, by its clock. One process's always increase."""
-    latest = 0
-    while True:
-        yield make_id(latest := max(latest + 1, int(epoch() * 1_000_000)))
 
 
 @dataclass(slots=True, eq=False)

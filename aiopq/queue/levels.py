@@ -53,8 +53,9 @@ class Level(Generic[T]):
             self.plain = False
         return line
 
-    def edit(self, tenant: Hashable, arrival: Arrival[T] | None) -> EditedLine[T]:
-        line = self.line_of(tenant)
+    def edit(
+        self, tenant: Hashable, line: deque[T] | EditedLine[T], arrival: Arrival[T] | None
+    ) -> EditedLine[T]:
         if isinstance(line, deque):
             line = EditedLine(line, arrival)
             if tenant == self.tenant:
@@ -64,9 +65,22 @@ class Level(Generic[T]):
             self.plain = False
         return line
 
+    def insert(self, item: T, tenant: Hashable, arrival: Arrival[T]) -> None:
+        line, place = self.line_of(tenant), arrival(item)
+        if type(line) is deque and (not line or place > arrival(line[-1])):
+            line.append(item)
+        elif type(line) is deque and place < arrival(line[0]):
+            line.appendleft(item)
+        else:
+            self.edit(tenant, line, arrival).insert(item)
+
     def remove(self, item: T, tenant: Hashable, arrival: Arrival[T] | None) -> None:
-        line = self.edit(tenant, arrival)
-        line.remove(item)
+        line = self.line_of(tenant)
+        if type(line) is deque and line[-1] is item:
+            line.pop()
+        else:
+            line = self.edit(tenant, line, arrival)
+            line.remove(item)
         if not self.line:
             self.pass_turn()
         elif not line and self.others:
@@ -138,14 +152,13 @@ class LevelOrder(Generic[T]):
         self.size += 1
 
     def insert(self, item: T, priority: float, tenant: Hashable) -> None:
-        level, arrival = self._levels.get(-priority), self._arrival
-        assert arrival
-        line = level.line_of(tenant) if level and level.line else None
-        if not level or not line or (type(line) is deque and arrival(line[-1]) < arrival(item)):
-            self.push(item, priority, tenant)
-        else:
-            level.edit(tenant, arrival).insert(item)
+        level = self._levels.get(-priority)
+        if level and level.line:
+            assert self._arrival
+            level.insert(item, tenant, self._arrival)
             self.size += 1
+        else:
+            self.push(item, priority, tenant)
 
     def pop(self) -> T:
         pops = self._pops + 1

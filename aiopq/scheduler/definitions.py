@@ -3,7 +3,6 @@
 import inspect
 import sys
 from collections.abc import Callable, Coroutine, Mapping
-from pathlib import Path
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 from aiopq import checks
@@ -104,6 +103,8 @@ def _module_name(name: str) -> str:
         return module.__spec__.name
     if not (file := getattr(module, "__file__", None)):
         return "__main__"
+    from pathlib import Path  # Slow to import, and only a script needs it
+
     path = Path(file).absolute()
     parts = [path.stem]
     while ((path := path.parent) / "__init__.py").exists() and path.name:

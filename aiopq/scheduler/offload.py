@@ -1,17 +1,16 @@
 """Runs plain functions off the loop, through anyio."""
 
+from __future__ import annotations
+
 import asyncio
 import inspect
 import math
 import os
-import pkgutil
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
 import anyio
-import anyio.to_thread
 from anyio.lowlevel import RunVar
 
 from aiopq.jobs.record import Record
@@ -29,12 +28,19 @@ def is_async(function: Callable[..., Any]) -> bool:
 
 
 def in_thread(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
+    import anyio.to_thread  # Slow to import, and most programs do without
+
     async def call(*args: Any, **kwargs: Any) -> Any:
         # The slots bound the threads. anyio's default limiter is that of FastAPI's endpoints.
         limiter = _limiter(_threads, math.inf)
         work, job = partial(function, *args, **kwargs), CURRENT.get()
-        with _noted_in_thread(job) if job else nullcontext():
+        if job:
+            _ = job.id  # Made on first use, and that must happen on the loop.
+            IN_THREADS.add(job)
+        try:
             value = await anyio.to_thread.run_sync(work, limiter=limiter)
+        finally:
+            IN_THREADS.discard(job)
         if not inspect.iscoroutine(value):
             return value
         # A plain decorator around an async function hides what it is.
@@ -65,17 +71,9 @@ def in_process(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
     return call
 
 
-@contextmanager
-def _noted_in_thread(job: Record) -> Iterator[None]:
-    _ = job.id  # Made on first use, and that must happen on the loop.
-    IN_THREADS.add(job)
-    try:
-        yield
-    finally:
-        IN_THREADS.discard(job)
-
-
 def _call_by_path(path: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    import pkgutil  # Only the other process needs it.
+
     # Pickle would refuse the function, because its name now belongs to the Task.
     return pkgutil.resolve_name(path)(*args, **kwargs)
 

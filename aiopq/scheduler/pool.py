@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from aiopq.jobs.decide import Verdict
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from aiopq.scheduler.engine import Engine
 
 _EAGER = sys.version_info >= (3, 12)
-_Task: Any = asyncio.Task  # Its signature depends on the version.
+_TASK_OPTIONS: dict[str, Any] = {"eager_start": True} if _EAGER else {}
 
 # One turn of the loop starts jobs for this long, then lets the host run. Without eager starts
 # the jobs' own time cannot be seen from here, so their number has to bound it.
@@ -40,6 +41,9 @@ class Pool:
         self._engine = engine
         self._feed = core.backend.feed(lane)
         self._attempts = Attempts(core, engine, self, self._feed)
+        self._new_task: Callable[..., asyncio.Task[None]] = partial(
+            asyncio.Task, loop=engine.loop, **_TASK_OPTIONS
+        )
         self._plain = True  # Neither middleware nor telemetry wraps an attempt.
 
     def wake(self) -> None:
@@ -102,11 +106,13 @@ class Pool:
 
     def _start_jobs(self) -> bool:
         """Fill free slots for one turn, and say whether there may be more to do."""
-        take, clock, loop = self._feed.take, self._core.clock.now, self._engine.loop
+        take, clock, new_task = self._feed.take, self._core.clock.now, self._new_task
         observer = self._core.telemetry.observer()
         self._plain = observer is None and not self._core.middleware
         now = clock()
         enough = now + _SECONDS_PER_TURN
+        # Parents whose children are done can only go on once this turn ends.
+        most_lent = len(self.lent) + self.size
         for _ in range(_STARTS_PER_TURN):
             if self.free <= 0:
                 return False
@@ -117,12 +123,11 @@ class Pool:
             self.free -= 1
             if observer:
                 self._attempts.dispatched(observer, job)
-            if _EAGER:  # Either way, the task gets a copy of the present context.
-                task = _Task(self._run(job), loop=loop, eager_start=True)
-            else:
-                task = _Task(self._run(job), loop=loop)
+            task = new_task(self._run(job))  # It gets a copy of the present context.
             if not task.done():
                 self.tasks[job] = task
+                if len(self.lent) > most_lent:
+                    break
             if (now := clock()) > enough:
                 break
         return True

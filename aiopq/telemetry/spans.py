@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from opentelemetry import context, trace
@@ -103,7 +104,7 @@ class Spans:
     def _origin(self, job: Record) -> tuple[Context, list[Link]]:
         """The parent of the job's spans, empty for a new trace, and a link to its submit."""
         more = job.more
-        sent = _W3C.extract(more.trace, Context()) if more.trace else Context()
+        sent = _context_of(tuple(more.trace.items())) if more.trace else Context()
         links = [Link(trace.get_current_span(sent).get_span_context())] if sent else []
         if more.detached or self._always_link:
             sent = Context()
@@ -129,6 +130,12 @@ class Spans:
             "messaging.aiopq.time_in_queue_ms": waited * 1000,
             "messaging.aiopq.retry_count": job.attempt - 1,
         }
+
+
+@lru_cache(maxsize=256)
+def _context_of(carrier: tuple[tuple[str, str], ...]) -> Context:
+    """Each of a job's spans asks for it, and parsing it is slow."""
+    return _W3C.extract(dict(carrier), Context())
 
 
 def end_span(span: Span, error: str | None) -> None:

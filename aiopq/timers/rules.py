@@ -1,11 +1,11 @@
-"""When a schedule ticks: at a fixed interval, or by a cron expression."""
+"""When a schedule ticks: at a fixed interval, or by a cron expression.
+
+Cron and time zones are slow to import, so they load on first use.
+"""
 
 import math
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
-from zoneinfo import ZoneInfo, available_timezones
-
-from cronsim import CronSim, CronSimError
 
 from aiopq import checks
 
@@ -34,6 +34,10 @@ class Rule:
             start = now if previous is None else previous
             tick = start + (math.floor((now - start) / self.every) + 1) * self.every
             return tick if tick > now else tick + self.every  # Rounding may land on `now`.
+        from zoneinfo import ZoneInfo
+
+        from cronsim import CronSim
+
         ticks = CronSim(str(self.cron), datetime.fromtimestamp(now, ZoneInfo(str(self.tz))))
         # In the second pass of a repeated hour, cronsim may begin with instants of the first.
         return next(at for tick in ticks if (at := tick.timestamp()) > now)
@@ -47,6 +51,8 @@ def interval_rule(every: checks.Duration) -> Rule:
 
 
 def cron_rule(expression: str, tz: str | tzinfo) -> Rule:
+    from cronsim import CronSimError
+
     text = " ".join(checks.label("the cron expression", expression).lower().split())
     rule = Rule(cron=_ALIASES.get(text, text), tz=_zone_name(tz))
     advice = "write minute, hour, day, month and weekday, as in '30 2 * * mon'"
@@ -66,6 +72,8 @@ def cron_rule(expression: str, tz: str | tzinfo) -> Rule:
 
 
 def _zone_name(tz: str | tzinfo) -> str:
+    from zoneinfo import ZoneInfo, available_timezones
+
     name = str(tz).strip()
     try:
         return ZoneInfo(name).key

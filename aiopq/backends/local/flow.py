@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 
 from aiopq.backends.local.archive import Archive
 from aiopq.backends.local.dependencies import Dependencies
@@ -61,12 +62,13 @@ class Flow:
         self._delayed: dict[Record, Timer] = {}
 
     def unfinished(self) -> Iterator[Record]:
-        yield from (job for job in self.host.running() if job.state == RUNNING)
-        for lane in self.lanes.values():
-            yield from lane.order.items()
-        yield from self.gates.parked()
-        yield from self.dependencies.awaiting
-        yield from self._delayed
+        return chain(
+            (job for job in self.host.running() if job.state == RUNNING),
+            *(lane.order.items() for lane in self.lanes.values()),
+            self.gates.parked(),
+            self.dependencies.awaiting,
+            self._delayed,
+        )
 
     def accept(self, job: Record) -> None:
         """Take in a new job, whether or not there is room. Its `after` holds records."""

@@ -1,7 +1,6 @@
 """Statuses and listings of the jobs in memory."""
 
 import asyncio
-import heapq
 from operator import attrgetter
 
 from aiopq.backends.local.flow import Flow
@@ -56,8 +55,11 @@ async def page_of(query: Query, flow: Flow) -> list[Record]:
     for start in range(0, len(jobs), _JOBS_PER_TURN):
         if start:
             await asyncio.sleep(0)
-        found = _matching(jobs[start : start + _JOBS_PER_TURN], query)
-        page = heapq.nsmallest(query.limit, page + found, key=_number)
+        some = jobs[start : start + _JOBS_PER_TURN]
+        if page and len(page) == query.limit:  # Now its number alone rules out nearly every job.
+            last = page[-1].number
+            some = [job for job in some if job.number < last]
+        page = sorted(page + _matching(some, query), key=_number)[: query.limit]
     return page
 
 
