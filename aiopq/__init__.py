@@ -3,6 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
+from aiopq.checks import Duration
 from aiopq.errors import (
     AlreadyRunning,
     Conflict,
@@ -22,7 +23,7 @@ from aiopq.errors import (
 )
 from aiopq.jobs.limits import Limit
 from aiopq.jobs.retry import Fail, Retry, RetryAfter
-from aiopq.jobs.settings import SchedulerOptions
+from aiopq.jobs.settings import SchedulerOptions, Settings
 from aiopq.jobs.states import Reason, State
 from aiopq.jobs.views import (
     Backlog,
@@ -38,10 +39,12 @@ from aiopq.jobs.views import (
 from aiopq.queue.bounded import BoundedPriorityQueue
 from aiopq.queue.policies import HIGH, LOW, NORMAL, Fair, Frontier, Strict
 from aiopq.scheduler.current import RunningJob, current_job
+from aiopq.scheduler.dead import DeadLetters
 from aiopq.scheduler.job import Job
 from aiopq.scheduler.options import JobOptions, TaskOptions
 from aiopq.scheduler.resources import Resource
 from aiopq.scheduler.scheduler import Scheduler
+from aiopq.scheduler.schedules import Schedules
 from aiopq.scheduler.task import Submitter, Task
 from aiopq.scheduler.testing import VirtualClock
 from aiopq.timers.heap import DeadlineHeap, Timer
@@ -55,8 +58,10 @@ __all__ = [
     "BoundedPriorityQueue",
     "Conflict",
     "DeadLetter",
+    "DeadLetters",
     "DeadlineHeap",
     "Deadlock",
+    "Duration",
     "Error",
     "Fail",
     "Fair",
@@ -84,6 +89,8 @@ __all__ = [
     "ScheduleStatus",
     "Scheduler",
     "SchedulerOptions",
+    "Schedules",
+    "Settings",
     "State",
     "Stats",
     "Status",

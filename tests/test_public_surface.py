@@ -11,7 +11,7 @@ import aiopq
 PACKAGE = Path(aiopq.__file__).parent
 PUBLIC = """
     Scheduler SchedulerOptions Task TaskOptions Submitter Job JobOptions RunningJob current_job
-    Resource VirtualClock Retry RetryAfter Fail Limit
+    Resource VirtualClock Retry RetryAfter Fail Limit DeadLetters Schedules Settings Duration
     BoundedPriorityQueue Fair Frontier Strict HIGH NORMAL LOW DeadlineHeap Timer
     Status State Reason Progress DeadLetter RetryNotice ScheduleStatus
     Stats LaneStats Backlog Health
@@ -19,8 +19,8 @@ PUBLIC = """
     JobCancelled JobNotFound Conflict Deadlock StoreError StoreUnavailable MissingExtra
 """
 # Each may import those before it.
-LAYERS = "errors extras checks queue timers jobs backends telemetry scheduler testing dashboard cli"
-EXTRAS = "apsw hiredis jinja2 opentelemetry.sdk pydantic redis rich starlette typer"
+LAYERS = "errors extras checks queue timers jobs backends telemetry scheduler dashboard cli"
+EXTRAS = "apsw hiredis jinja2 opentelemetry.sdk orjson pydantic redis rich starlette typer"
 
 
 def imports_on_running(node):

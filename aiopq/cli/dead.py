@@ -13,7 +13,7 @@ from aiopq import Conflict, Error, JobNotFound, Reason, Scheduler
 from aiopq.cli import options, output
 from aiopq.cli.options import AppAndIds, Json, Name, OptionalApp, Url, only_id, split_app
 from aiopq.cli.output import excerpt, whole
-from aiopq.cli.target import inspector
+from aiopq.cli.target import inspector, note_unknown_task
 from aiopq.cli.text import counted
 
 _CHUNK = 500  # Calls that are made together reach the store as one batch.
@@ -37,6 +37,7 @@ def page(
 ) -> None:
     """List dead letters, oldest job first."""
     with inspector(app, url, name) as scheduler:
+        note_unknown_task(scheduler, task)
         letters = scheduler.run_sync(
             scheduler.dead.list, task=task, tenant=tenant, reason=reason, limit=limit, after=after
         )
@@ -111,6 +112,7 @@ def _select(scheduler: Scheduler, ids: list[str], everything: bool, **filters: A
         raise ValueError("give either ids, or filters (--task, --tenant, --reason), or --all")
     if ids:
         return ids
+    note_unknown_task(scheduler, filters["task"])
     found: list[str] = []
     with _progress_bar() as bar:
         search = bar.add_task("Found", total=None)

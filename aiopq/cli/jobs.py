@@ -9,7 +9,7 @@ from aiopq import Scheduler, State
 from aiopq.cli import options, output
 from aiopq.cli.options import AppAndIds, Json, Name, OptionalApp, Url, only_id, split_app
 from aiopq.cli.output import figures, whole
-from aiopq.cli.target import inspector
+from aiopq.cli.target import inspector, note_unknown_task
 
 
 def page(
@@ -27,6 +27,7 @@ def page(
 ) -> None:
     """List jobs, oldest first."""
     with inspector(app, url, name) as scheduler:
+        note_unknown_task(scheduler, task)
         jobs = scheduler.run_sync(
             scheduler.jobs, state=state, task=task, tenant=tenant, limit=limit, after=after
         )

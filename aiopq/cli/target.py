@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from contextlib import redirect_stdout
 
 from aiopq import Scheduler, StoreError
+from aiopq.cli.output import print_note
 from aiopq.jobs.settings import DEFAULT_LANE
 
 INVISIBLE = (
@@ -67,3 +68,9 @@ def _located(error: BaseException) -> str:
     modules = [it for it in traceback.extract_tb(error.__traceback__) if it.name == "<module>"]
     place = f" ({modules[-1].filename}, line {modules[-1].lineno})" if modules else ""
     return f"{type(error).__name__}: {error}{place}"
+
+
+def note_unknown_task(scheduler: Scheduler, task: str | None) -> None:
+    """Without this, a short or misspelt name would read as "all clear"."""
+    if task and not scheduler.run_sync(scheduler.jobs, task=task, limit=1):
+        print_note(f"No stored job has the task {task!r}; give its full name, with the module.")

@@ -85,3 +85,8 @@ def test_letters_are_purged_by_filter(terminal, shop, kill):
         terminal.output("dead", "purge", *shop.store, *filters, "-y") == "Purged 3 dead letters.\n"
     )
     assert [it.id for it in shop.scheduler.run_sync(shop.scheduler.dead.list)] == [kept]
+
+
+def test_a_short_task_name_does_not_pass_for_all_clear(terminal, shop, kill):
+    kill(1)
+    assert "full name" in terminal.run("dead", "list", *shop.store, "--task", "fail").stderr
