@@ -40,14 +40,14 @@ class Proxy:
         finally:
             self.accept()
 
-    def drop_next_reply(self, containing=b""):
+    def drop_next_reply(self, containing=b"", *, then_refuse=False):
         """Let the next request through, then cut its connection in place of the reply.
 
         `containing` passes over other requests, such as a new connection's handshake; keep it
         short, since it must arrive in one read. Returns a `threading.Event`, set at the drop.
         """
         dropped = threading.Event()
-        self._trap = (containing, dropped)
+        self._trap = (containing, dropped, then_refuse)
         return dropped
 
     async def _accept(self):
@@ -77,7 +77,9 @@ class Proxy:
         def pass_request(data):
             nonlocal dropped
             if self._trap and self._trap[0] in data:
-                (_, dropped), self._trap = self._trap, None
+                (_, dropped, then_refuse), self._trap = self._trap, None
+                if then_refuse:
+                    self._listener.close()
             return True
 
         def pass_reply(_):

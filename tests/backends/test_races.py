@@ -1,0 +1,72 @@
+"""Things that land in one batch, or fall between two."""
+
+import asyncio
+import sqlite3
+import threading
+from contextlib import closing
+
+import pytest
+
+import aiopq
+from tests.backends.deployment import eventually, letter_of, outcomes
+from tests.rig.proxy import proxy
+from tests.rig.redis_servers import redis_server
+
+WIDE = 2100  # More dependencies than a store links at once
+
+
+async def test_a_thread_that_ends_just_after_its_timeout_is_still_reported(database):
+    scheduler, letters, may_end = aiopq.Scheduler(f"sqlite:///{database}"), [], threading.Event()
+    scheduler.on_dead(letters.append)
+
+    @scheduler.task(timeout=0.3)
+    def slow() -> None:
+        may_end.wait()
+
+    async with scheduler:
+        job = await slow.submit()
+        with closing(sqlite3.connect(database, isolation_level=None)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            held_up = asyncio.ensure_future(scheduler.job("0").cancel())
+            await asyncio.sleep(0.4)
+            may_end.set()
+            await asyncio.sleep(0.1)
+        await held_up
+        assert (await letter_of(job)).reason == "timeout"
+        await eventually(lambda: letters)
+    assert [letter.id for letter in letters] == [job.id]
+
+
+async def test_a_result_whose_reply_is_lost_arrives_after_a_long_outage(stack, deploy):
+    front = stack.enter_context(proxy(stack.enter_context(redis_server())))
+    app = deploy(front.url, lease=0.2)
+    tasks = await app.client(workers=1)
+    job = await tasks.hold.submit("a")
+    await app.started("a")
+    dropped = front.drop_next_reply(b'"done":[[', then_refuse=True)
+    app.journal.release("a")
+    await eventually(dropped.is_set)
+    await asyncio.sleep(0.7)  # The receipt lasts three leases.
+    front.accept()
+    assert await outcomes(job)
+    assert app.journal.labels("start") == ["a"]
+
+
+@pytest.mark.stores_only
+async def test_a_wide_fan_in_dies_with_its_last_dependency(app):
+    web = await app.client()
+    parts = await web.echo.submit_many([("part",)] * WIDE)
+    await parts[-1].cancel()
+    merge = await web.note.options(after=parts).submit("merge")
+    await app.client(workers=100)
+    assert (await letter_of(merge)).reason == "dependency"
+    assert not app.journal.labels("start")
+
+
+@pytest.mark.stores_only
+async def test_an_unknown_job_at_the_end_of_a_wide_fan_in_is_refused(app):
+    web = await app.client()
+    parts = await web.echo.submit_many([("part",)] * WIDE)
+    with pytest.raises(aiopq.JobNotFound, match="nobody"):
+        await web.note.options(after=[*parts, "nobody"]).submit("merge")
+    assert not await web.scheduler.jobs(task="note")
