@@ -5,7 +5,7 @@ from collections import OrderedDict, deque
 from collections.abc import Hashable, Iterable, Iterator
 from heapq import heapify, heappop, heappush, heapreplace
 from itertools import chain
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from aiopq import checks
 from aiopq.queue.lines import EditedLine, Line, ShortLine
@@ -99,6 +99,9 @@ class Level(Generic[T]):
             self.plain = True
 
 
+_NO_LEVEL = Level[Any](math.inf, ShortLine())
+
+
 class LevelOrder(Generic[T]):
     """The highest level goes first, but every `period`th pop goes to the longest waiting one.
 
@@ -117,7 +120,7 @@ class LevelOrder(Generic[T]):
         self._arrival = arrival
         self._pops = 0
         self._levels: dict[float, Level[T]] = {}  # By rank
-        self._top: Level[T] = Level(math.inf, ShortLine())
+        self._top: Level[T] = _NO_LEVEL
         self._ranks: list[float] = []
         self._waits: list[tuple[int, float]] = []
         self._next_reserved = period

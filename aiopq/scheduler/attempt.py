@@ -12,12 +12,12 @@ from aiopq.jobs.decide import Verdict, decide, put_back
 from aiopq.jobs.record import Record
 from aiopq.jobs.states import DEAD, RUNNING, Reason
 from aiopq.scheduler.current import RunningJob
-from aiopq.telemetry.observer import Observer
 
 if TYPE_CHECKING:
     from aiopq.scheduler.core import Core
     from aiopq.scheduler.engine import Engine
     from aiopq.scheduler.pool import Pool
+    from aiopq.telemetry.observer import Observer
 
 
 class Attempts:

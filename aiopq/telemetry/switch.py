@@ -1,11 +1,17 @@
 """Notices an OpenTelemetry SDK, also one that is set up later. Without one, nothing is made."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from opentelemetry import metrics, trace
 from opentelemetry.metrics import _internal as metrics_internal
 
 from aiopq.jobs.settings import Settings
-from aiopq.telemetry.observer import Observer
 from aiopq.timers.clock import Clock
+
+if TYPE_CHECKING:
+    from aiopq.telemetry.observer import Observer
 
 
 class Telemetry:
@@ -38,5 +44,8 @@ class Telemetry:
             tracers = None
         if isinstance(meters, metrics.NoOpMeterProvider):
             meters = None
-        watched = tracers is not None or meters is not None
-        self._observer = Observer(self._settings, self._clock, tracers, meters) if watched else None
+        self._observer: Observer | None = None
+        if tracers is not None or meters is not None:
+            from aiopq.telemetry.observer import Observer  # Without an SDK, it is never loaded.
+
+            self._observer = Observer(self._settings, self._clock, tracers, meters)
