@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -37,7 +38,13 @@ class QueueClosed(Error):
 
 
 class NotRunning(Error, RuntimeError):
-    """The scheduler has not started, or is stopping or stopped."""
+    """The scheduler has not started, or is stopping or stopped.
+
+    Attributes:
+        accepted: The jobs that `submit_many` had submitted before the stop.
+    """
+
+    accepted: Sequence[Any] = ()
 
 
 class AlreadyRunning(Error, RuntimeError):

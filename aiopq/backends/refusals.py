@@ -19,6 +19,10 @@ def stopping() -> NotRunning:
     return NotRunning("the scheduler is stopping, so the job was not accepted")
 
 
+def stopped() -> NotRunning:
+    return NotRunning("the scheduler stopped before the call could reach the store")
+
+
 def not_found(job_id: str) -> JobNotFound:
     return JobNotFound(
         f"there is no job {job_id!r}: it never existed, or it finished and was pruned "

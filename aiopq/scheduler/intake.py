@@ -53,7 +53,7 @@ class Intake:
                     await admit(jobs, admission, accepted)
             else:
                 await admit(jobs, admission, accepted)
-        except (QueueFull, StoreUnavailable) as error:
+        except (QueueFull, StoreUnavailable, NotRunning) as error:
             error.accepted = accepted
             if isinstance(error, QueueFull):
                 core.backend.rejected(first.lane)

@@ -70,3 +70,28 @@ async def test_an_unknown_job_at_the_end_of_a_wide_fan_in_is_refused(app):
     with pytest.raises(aiopq.JobNotFound, match="nobody"):
         await web.note.options(after=[*parts, "nobody"]).submit("merge")
     assert not await web.scheduler.jobs(task="note")
+
+
+@pytest.mark.stores_only
+async def test_a_wide_fan_in_dies_with_a_dependency_that_is_purged_before_it_is_linked(app):
+    web = await app.client()
+    parts = await web.echo.submit_many([("part",)] * WIDE)
+    root = await web.fail.submit("root")
+    await root.cancel()
+    dead = await web.echo.options(after=root).submit("dead")
+    merge = await web.note.options(after=[*parts, dead.id]).submit("merge")
+    assert await web.scheduler.dead.purge(dead.id)
+    await app.client(workers=100)
+    assert (await letter_of(merge)).reason == "dependency"
+
+
+@pytest.mark.stores_only
+async def test_a_stop_ends_a_long_submit_many_and_says_which_jobs_are_in(app):
+    web = await app.client()
+    submitting = asyncio.ensure_future(web.echo.submit_many([("a",)] * 30_000))
+    await asyncio.sleep(0)
+    await web.scheduler.stop()
+    with pytest.raises(aiopq.NotRunning) as caught:
+        await outcomes(submitting)
+    stats = await (await app.client()).scheduler.stats()
+    assert stats["default"].queued == len(caught.value.accepted)

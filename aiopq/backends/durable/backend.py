@@ -11,6 +11,7 @@ from aiopq.backends import refusals
 from aiopq.backends.durable import rows
 from aiopq.backends.durable.bodies import Bodies, split
 from aiopq.backends.durable.entrance import Entrance
+from aiopq.backends.durable.fan_in import dependency_terms
 from aiopq.backends.durable.handles import Handles
 from aiopq.backends.durable.ids import new_ids
 from aiopq.backends.durable.link import Link
@@ -100,6 +101,7 @@ class DurableBackend:
         try:
             await self._link.close()
         finally:
+            self._link.outbox.close()
             await self._store.close()
             self._handles.wake_all()
         return []
@@ -169,9 +171,8 @@ class DurableBackend:
         after: list[str] = []
         with suppress(Exception):  # A corrupt body will die again, and say why.
             after = split(stored[0][1])[0].get("after", [])
-        why, detail = await self._link.outbox.ask(
-            "replay", id=job_id, **rows.dependency_terms(after)
-        )
+        terms = await dependency_terms(self._store, after, may_be_pruned=True)
+        why, detail = await self._link.outbox.ask("replay", id=job_id, **terms)
         if why == "key":
             raise refusals.key_taken(job_id, detail)
         if why == "dependency":

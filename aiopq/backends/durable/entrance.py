@@ -5,11 +5,12 @@ import time
 from collections.abc import Sequence
 
 from aiopq.backends import refusals
+from aiopq.backends.durable.fan_in import dependency_terms
 from aiopq.backends.durable.handles import Handles
 from aiopq.backends.durable.link import Link
 from aiopq.backends.durable.outbox import BYTES_PER_BATCH, JOBS_PER_BATCH, Parcel
 from aiopq.backends.durable.rows import row_of
-from aiopq.backends.durable.wire import Batch, Reply, Row, Store
+from aiopq.backends.durable.wire import Batch, Reply, Store
 from aiopq.backends.port import Admission
 from aiopq.errors import StoreUnavailable
 from aiopq.jobs.record import Record
@@ -89,8 +90,10 @@ class Entrance:
             if (size := size + len(job.body)) > BYTES_PER_BATCH:
                 chunk = chunk[: len(rows)]
                 break
-        if "terms" in rows[0]:  # The jobs of one call share their options.
-            await self._check_later_dependencies(rows[0])
+        if "terms" in rows[0] and (after := rows[0]["terms"].get("after")):
+            terms = await dependency_terms(self._store, after, may_be_pruned=False)
+            for row in rows:  # The jobs of one call share their options.
+                row["terms"] |= terms
         refused = await self._link.outbox.insert(rows, bodies)
         for job in chunk:
             if refused and job.id in refused:
@@ -108,14 +111,6 @@ class Entrance:
                 job.extras.after = ()
             accepted.append(job)
         return None
-
-    async def _check_later_dependencies(self, row: Row) -> None:
-        """The store only checks those that it links at once."""
-        for ids in row["terms"].get("after_later", ()):
-            known = {other["id"] for other, _ in await self._store.load(ids, bodies=False)}
-            for job_id in ids:
-                if job_id not in known:
-                    raise refusals.unknown_dependency(job_id)
 
     def _queue_ahead_of(self, job: Record) -> str | None:
         if job.more.key is not None:  # It may need no room at all.

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
+from aiopq.backends import refusals
 from aiopq.backends.durable.rows import delay_of
 from aiopq.backends.durable.wire import Batch, Command, Row, Settle, Summary
 from aiopq.errors import StoreUnavailable
@@ -80,7 +81,8 @@ class Outbox:
         self._result_bytes = 0
         self._on_write = on_write
         self._numbers = count()
-        self._new_future = asyncio.get_running_loop().create_future
+        self._loop = asyncio.get_running_loop()
+        self._closed = False
 
     def __bool__(self) -> bool:
         return bool(self._requests or self.next.done or self.next.settled)
@@ -137,6 +139,17 @@ class Outbox:
         for request in (*parcel.requests, *self._requests):
             request.give_up(error)
         self._requests = deque(request for request in self._requests if request.wanted)
+
+    def close(self) -> None:
+        self._closed = True
+        for request in self._requests:
+            if request.future and request.wanted:
+                request.future.set_exception(refusals.stopped())
+
+    def _new_future(self) -> asyncio.Future[Any]:
+        if self._closed:
+            raise refusals.stopped()
+        return self._loop.create_future()
 
     def _command(self, future: asyncio.Future[Any] | None, do: str, details: Command) -> None:
         command = {"do": do} | {name: it for name, it in details.items() if it is not None}

@@ -28,7 +28,6 @@ from aiopq.jobs.views import (
 )
 from aiopq.timers.rules import Rule
 
-_LINKS_AT_ONCE = 1000
 _LARGE_BODY = 32 * 1024  # From here on, claims have to count the bytes.
 
 
@@ -86,16 +85,10 @@ def row_of(job: Record, bounded: bool) -> Row:
             terms["latest"] = milliseconds(DEBOUNCE_PATIENCE * extras.debounce)
         # A handle knows that its job is done even after the store has pruned it.
         if after := [id_of(it) for it in extras.after if isinstance(it, str) or it.state != DONE]:
-            terms |= dependency_terms(list(dict.fromkeys(after)))
+            terms["after"] = list(dict.fromkeys(after))
         if terms:
             row["terms"] = terms
     return row
-
-
-def dependency_terms(ids: list[str]) -> Terms:
-    """A store that linked a huge fan-in in one step would keep everyone else waiting."""
-    first, *later = (ids[at : at + _LINKS_AT_ONCE] for at in range(0, len(ids) + 1, _LINKS_AT_ONCE))
-    return Terms(after=first, after_later=[chunk for chunk in later if chunk])
 
 
 def delay_of(seconds: float) -> int:

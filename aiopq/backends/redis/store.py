@@ -18,6 +18,8 @@ from redis import exceptions
 from redis.asyncio import Connection
 from redis.asyncio.connection import AbstractConnection
 
+from aiopq.backends import refusals
+from aiopq.backends.durable.link import PATIENCE
 from aiopq.backends.durable.wire import (
     FORMAT_VERSION,
     Batch,
@@ -41,6 +43,7 @@ _EXCHANGE = (
 _READ = "storage", "read"
 _TIME_TO_REPLICATE = 1000  # ms
 _RESUBSCRIBE_DELAY = 0.1
+_CLIENT_ERRORS = exceptions.RedisError, exceptions.RedisClusterException, OSError
 # Answers that mean: not here, or not now.
 _PASSING = re.compile(r"READONLY|read only|MOVED|ASK |TRYAGAIN|CLUSTERDOWN|LOADING|BUSY|MASTERDOWN")
 
@@ -60,23 +63,28 @@ class _Channel:
         self._where = where
         self._connection: AbstractConnection | None = None
         self._lock = asyncio.Lock()
+        self._closed = False
 
     @asynccontextmanager
     async def use(self) -> AsyncIterator[AbstractConnection]:
         async with self._lock:
+            if self._closed:
+                raise refusals.stopped()
             try:
                 if self._connection is None:
                     self._connection = await self._connect()
                 yield self._connection
             except BaseException as error:
-                await self.close()
-                if isinstance(
-                    error, exceptions.RedisError | exceptions.RedisClusterException | OSError
-                ):
+                await self._disconnect()
+                if isinstance(error, _CLIENT_ERRORS):
                     raise _translate(error, self._where) from None
                 raise
 
     async def close(self) -> None:
+        self._closed = True
+        await self._disconnect()
+
+    async def _disconnect(self) -> None:
         connection, self._connection = self._connection, None
         if connection:
             await connection.disconnect(nowait=True)
@@ -211,9 +219,12 @@ class RedisStore:
                 return await self._run(connection, _READ, what, dumps(request))
 
         try:
-            return await read()
-        except StoreUnavailable:
-            return await read()  # The server may just have dropped an idle connection.
+            async with asyncio.timeout(PATIENCE):  # Other reads may be in line ahead of it.
+                with suppress(StoreUnavailable):  # The server may have dropped an idle connection.
+                    return await read()
+                return await read()
+        except TimeoutError:
+            raise StoreUnavailable(f"{self._where} does not answer") from None
 
     async def _run(self, connection: AbstractConnection, parts: tuple[str, ...], *args: Any) -> Any:
         text, digest = _script(parts)

@@ -82,7 +82,7 @@ class Commands:
             fields.pop(field, None)
         job["submitted"], job["detached"] = flow.now, True
         _acquit(job)
-        flow.link(job, after, command["after_later"])
+        flow.link(job, after, command.get("after_later", ()))
         flow.route(job)
         return "replayed", job["task"]
 
@@ -110,7 +110,7 @@ class Commands:
         value = {"version": command["version"], "text": command["text"]}
         self._ledger.save_record("schedules", command["name"], value, command.get("due"))
         if "job" in command:
-            insert(self._flow, command["job"].copy(), command["body"].encode())
+            insert(self._flow, command["job"].copy(), command["body"].encode(), roomy=True)
         return True
 
     def remove_schedule(self, command: Command) -> bool:

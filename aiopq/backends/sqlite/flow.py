@@ -39,6 +39,7 @@ class Flow:
         self.attached: list[Row] = []
         self.mailboxes: dict[str, list[Mail]] = defaultdict(list)
         self.resolving: list[str] = []
+        self.linking = False  # Part of a wide fan-in has yet to be linked.
         self._lanes: dict[str, Counter[str]] = defaultdict(Counter)  # Changes, as are the next
         self._tenants: dict[str, Counter[str]] = defaultdict(Counter)
         self._new_edges: list[tuple[str, str]] = []
@@ -68,7 +69,7 @@ class Flow:
         before, job["state"] = job.get("state"), state
         counts = self._lanes[job["lane"]]
         counts[state] += 1
-        if before and before != DEAD:
+        if before and before != DEAD:  # The count of a final state is a running total.
             counts[before] -= 1
         if "tenant" in job:
             self._tenants[job["lane"]][job["tenant"]] += (state in WAITING) - (before in WAITING)
@@ -105,6 +106,7 @@ class Flow:
 
     def link(self, job: Row, dependencies: Iterable[str], later: Iterable[list[str]] = ()) -> None:
         for number, ids in enumerate(later):
+            self.linking = True
             self.ledger.save_record("linking", f"{job['id']}{number}", ids, due=0)
             job["pending"] = job.get("pending", 0) + 1
         for other in map(self.ledger.jobs.get, dependencies):

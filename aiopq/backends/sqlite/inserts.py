@@ -50,7 +50,7 @@ def insert(flow: Flow, job: Row, body: bytes, roomy: bool = False) -> tuple[str,
         flow.doom(job, lost["id"], lost["state"])
         return None
     if "after" in terms:
-        flow.link(job, terms["after"], terms["after_later"])
+        flow.link(job, terms["after"], terms.get("after_later", ()))
     flow.route(job)
     return None
 

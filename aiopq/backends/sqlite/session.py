@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import apsw
 
+from aiopq.backends import refusals
 from aiopq.backends.durable.wire import FORMAT_VERSION, Refusal, check_format
 from aiopq.backends.sqlite.tables import Tables
 from aiopq.errors import StoreError, StoreUnavailable
@@ -30,6 +31,7 @@ class Session:
 
     def __init__(self, path: Path, on_change: Callable[[], None] | None = None) -> None:
         self.listening = False
+        self._closed = False
         self._path = path
         self._on_change = on_change
         self._loop = asyncio.get_running_loop()
@@ -51,10 +53,13 @@ class Session:
     async def close(self) -> None:
         closed = self._submit(self._close)
         self._calls.put(None)
+        self._closed = True
         with suppress(StoreError):
             await closed
 
     def _submit(self, call: Callable[[], T]) -> asyncio.Future[T]:
+        if self._closed:
+            raise refusals.stopped()
         future = self._loop.create_future()
         self._calls.put((call, future))
         return future

@@ -8,7 +8,7 @@ from aiopq.backends.sqlite.inserts import first_lost
 from aiopq.backends.sqlite.outcomes import set_attempt
 from aiopq.backends.sqlite.queues import LATEST
 from aiopq.backends.sqlite.tables import as_json
-from aiopq.jobs.states import DONE, RUNNING
+from aiopq.jobs.states import DEAD, DONE, RUNNING
 
 STEP = 500
 
@@ -57,7 +57,7 @@ def prune(flow: Flow, upkeep: Upkeep, agenda: Agenda, finished: int) -> bool:
     """Delete finished jobs that are too old or too many, and say whether more are left."""
     ledger, most = flow.ledger, STEP + finished
     excess, too_old = ledger.counters["retired"] - upkeep["max_finished"], flow.now - upkeep["keep"]
-    if agenda.linking < LATEST:  # A job that has yet to be linked may have been cancelled.
+    if flow.linking:  # A job that has yet to be linked may have been cancelled.
         return False
     if excess <= 0 and min(agenda.retired, flow.now) > too_old:
         return False
@@ -114,11 +114,13 @@ def _reclaim(flow: Flow, upkeep: Upkeep, lapsed_by: int) -> None:
 
 def _link_more(flow: Flow) -> None:
     """Link one more list of a large fan-in."""
-    ledger = flow.ledger
+    ledger, flow.linking = flow.ledger, True
     for name in ledger.due_records("linking", 0, 1):
         if (job := ledger.job(name[:32])) and "pending" in job:
             if lost := first_lost(flow, ids := ledger.record("linking", name)):
                 flow.doom(job, lost["id"], lost["state"])
+            elif purged := next((it for it in ids if not ledger.jobs[it]), None):
+                flow.doom(job, purged, DEAD)  # Nothing is pruned while lists wait.
             else:
                 flow.link(job, ids)
                 _one_less_pending(flow, job)

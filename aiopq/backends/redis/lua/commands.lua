@@ -118,7 +118,7 @@ function commands.save_schedule(command)
   set_due("schedules", command.name, command.due)
   news = true
   if command.job then
-    insert(command.job, command.body)
+    insert(command.job, command.body, true)
   end
   return true
 end

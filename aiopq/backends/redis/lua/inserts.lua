@@ -52,12 +52,12 @@ end
 
 local NO_TERMS = {}
 
--- Returns why the job was not inserted, and a detail.
-local function insert(job, body)
+-- Returns why the job was not inserted, and a detail. A schedule's tick is never refused.
+local function insert(job, body, is_tick)
   local terms, unknown, lost = job.terms or NO_TERMS, nil, nil
   if jobs[job.id] then
     return
-  elseif out_of_memory then
+  elseif out_of_memory and not is_tick then
     return "memory", NO_MEMORY
   end
   local holder = job.key and records.keys[job.key] and job_of(records.keys[job.key])
@@ -71,7 +71,7 @@ local function insert(job, body)
   if unknown then
     return "dependency", unknown
   end
-  local bound = bound_reached(job, terms)
+  local bound = not is_tick and bound_reached(job, terms)
   if bound then
     return "full", bound
   end

@@ -49,9 +49,9 @@ local function link_more()
   local job = name and job_of(string.sub(name, 1, 32))
   if job and job.pending then
     local ids = records.linking[name]
-    local _, lost = check_dependencies(ids)
-    if lost then
-      doom(job, lost.id, lost.state)
+    local purged, lost = check_dependencies(ids) -- Nothing is pruned while lists wait.
+    if purged or lost then
+      doom(job, purged or lost.id, purged and "dead" or lost.state)
     else
       link(job, { after = ids })
       one_less_pending(job)
