@@ -1,4 +1,5 @@
 -- What workers do for everyone. Each step is bounded, and the next exchange does the rest.
+-- An index entry without its job is dropped: Redis can replay part of a torn append-only file.
 
 local STEP = 500
 local linking = false
@@ -8,7 +9,9 @@ local function promote()
   load_jobs(ids)
   for _, id in ipairs(ids) do
     remove(sorted[TIMERS], id)
-    route(jobs[id])
+    if jobs[id] and (jobs[id].state == "scheduled" or jobs[id].state == "retrying") then
+      route(jobs[id])
+    end
   end
 end
 
@@ -22,8 +25,11 @@ local function reclaim(upkeep)
   load_jobs(ids)
   for _, id in ipairs(ids) do
     local job = jobs[id]
-    end_lease(job)
-    if job.state == "running" then
+    remove(sorted[LEASES], id)
+    if job and job.token then
+      end_lease(job)
+    end
+    if job and job.state == "running" then
       job.crashes, job.attempt = (job.crashes or 0) + 1, job.attempt > 1 and job.attempt - 1 or nil
       if job.crashes >= upkeep.dead_after then
         count(job.lane, "poison", 1)
@@ -86,9 +92,9 @@ local function resolve()
     for _, dependent in ipairs(dependents) do
       local job = jobs[dependent]
       unlink(dependent, id)
-      if job.pending and outcomes[id] == "done" then
+      if job and job.pending and outcomes[id] == "done" then
         one_less_pending(job)
-      elseif job.pending then
+      elseif job and job.pending then
         doom(job, id, job_of(id) and jobs[id].state or "dead or cancelled")
       end
     end
@@ -139,7 +145,9 @@ local function prune(upkeep)
   write("LTRIM", RETIRED, #ids, -1)
   load_jobs(ids)
   for _, id in ipairs(ids) do
-    forget(jobs[id])
+    if jobs[id] then
+      forget(jobs[id])
+    end
   end
   summary.next = #ids == most and now or nil
 end
