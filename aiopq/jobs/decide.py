@@ -1,6 +1,6 @@
 """What becomes of a job whose attempt did not succeed."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from aiopq.jobs.record import LOWEST, Record
 from aiopq.jobs.retry import Fail, Retry, RetryAfter
@@ -12,8 +12,7 @@ _LONGEST_ERROR = 10_000
 _UNKNOWN_TASK_DELAY = 5.0
 
 
-@dataclass(frozen=True, slots=True)
-class Verdict:
+class Verdict(NamedTuple):
     """The next state of a job, which a backend applies as it is."""
 
     state: State

@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from aiopq import checks
 from aiopq.checks import Duration
@@ -38,7 +39,7 @@ class Limit:
         if self.concurrency is None and self.rate is None:
             raise ValueError(f"the limit {self.name!r} bounds nothing; give it concurrency or rate")
 
-    @property
+    @cached_property
     def bounds(self) -> Bounds:
         return self.concurrency or 0, self.rate or 0, checks.seconds("per", self.per)
 
@@ -68,9 +69,9 @@ class Gate:
 
     def room(self, rank: int, now: float) -> float:
         """How many permits are left once all promises of this rank and above are kept."""
-        self._slide(now)
         free = self.concurrency - self.held if self.concurrency else math.inf
         if self.rate:
+            self._slide(now)
             free = min(free, self.rate - self.recent)
         for promised, count in self.promises.items():
             if promised >= rank:

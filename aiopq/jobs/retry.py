@@ -4,7 +4,6 @@ import random
 import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 from aiopq import checks
@@ -87,6 +86,8 @@ class RetryAfter(Error):
 
 def _parse_header(text: str) -> datetime | float | None:
     """A remote server wrote the text, so nonsense in it must not cost the job its retries."""
+    from email.utils import parsedate_to_datetime  # Slow to import, and seldom needed
+
     try:
         if re.fullmatch(r"\s*\d+(\.\d+)?\s*", text):
             return checks.seconds("Retry-After", float(text))

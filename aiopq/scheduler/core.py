@@ -67,6 +67,8 @@ class Core:
 
     def started(self, action: str) -> Engine:
         """The engine, for a call that only works while it runs."""
+        if self.engine and self.engine.stopping and not self.engine.open:
+            raise NotRunning(f"{action} came too late: the scheduler is stopping")
         if self.engine is None or not self.engine.open:
             raise NotRunning(
                 f"{action} needs a running scheduler; pass lifespan=scheduler.lifespan to "

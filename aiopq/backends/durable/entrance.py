@@ -95,6 +95,9 @@ class Entrance:
             for row in rows:  # The jobs of one call share their options.
                 row["terms"] |= terms
         refused = await self._link.outbox.insert(rows, bodies)
+        for job in chunk if refused else ():
+            if job.id in refused:
+                self._handles.forget(job.id)
         for job in chunk:
             if refused and job.id in refused:
                 why, detail = refused[job.id]

@@ -44,6 +44,9 @@ class Handles:
         """The store has, or is about to have, this client among the job's watchers."""
         self._watched[job_id] = weakref.ref(job)
 
+    def forget(self, job_id: str) -> None:
+        self._watched.pop(job_id, None)
+
     def follow(self, job_id: str) -> Record:
         """A handle that will get the job's outcome, whenever it is awaited."""
         if (job := self._alive(job_id)) is None:
@@ -94,7 +97,7 @@ class Handles:
 
     def receive(self, batch: Batch, parcel: Parcel, reply: Reply) -> None:
         summary = reply.summary
-        # Mail is not kept for ever, and an outage may have swallowed a reply that carried some.
+        # Mail is not kept for ever. An outage may have swallowed some, or even the job itself.
         if (summary.get("forgotten") and self._present) or self._outages < self._link.outages:
             self._outages = self._link.outages
             for job_id in {*filter(self._alive, self._watched), *self.awaited}:

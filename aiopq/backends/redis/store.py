@@ -103,15 +103,14 @@ class RedisStore:
         self._keys = 2, f"{self._prefix}format", f"{self._prefix}absent"
 
     async def open(self, client: str, on_change: Callable[[bool, bool], None]) -> None:
-        self._writer = _Channel(self._connect_writer, self._where)
-        self._reader, self._listener = (_Channel(self._connect, self._where) for _ in range(2))
+        channels = (_Channel(self._connect, self._where) for _ in range(3))
+        self._writer, self._reader, self._listener = channels
         try:
             async with self._writer.use() as connection:
                 await self._vet(connection)
         except BaseException:
             await self._writer.close()
             raise
-        self._run_id = self._info.get("run_id")
         self._listening = asyncio.create_task(self._listen(client, on_change))
 
     async def close(self) -> None:
@@ -127,9 +126,6 @@ class RedisStore:
                 await self._replicate(connection)
         summary = loads(text)
         summary["now"] = now  # The summary may be an old one, from a receipt.
-        if (run_id := self._info.get("run_id")) != self._run_id:
-            # A restart or a failover can lose jobs, and their handles would wait for ever.
-            self._run_id, summary["forgotten"] = run_id, True
         return Reply(summary, {stored[0]["id"]: stored for stored in _stored(rows, found)})
 
     async def load(self, ids: Sequence[str], bodies: bool) -> list[Stored]:
@@ -164,18 +160,9 @@ class RedisStore:
         await connection.connect()  # type: ignore[no-untyped-call]
         return connection
 
-    async def _connect_writer(self) -> AbstractConnection:
-        connection = await self._connect()
-        try:
-            self._info = await _info(connection)
-        except BaseException:
-            await connection.disconnect(nowait=True)
-            raise
-        return connection
-
     async def _vet(self, connection: AbstractConnection) -> None:
         """Refuse a server that could lose jobs."""
-        info = self._info
+        info = await _info(connection)
         if (policy := info.get("maxmemory_policy", "")).startswith("allkeys"):
             raise StoreError(
                 f"{self._where} has maxmemory-policy {policy}, so it could evict jobs; "

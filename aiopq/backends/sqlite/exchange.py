@@ -119,7 +119,8 @@ def _deliver_mail(flow: Flow) -> None:
                 break
         cursor.close()
         tables.run("delete_mail", flow.client, last)
-    own += flow.mailboxes.pop(flow.client, ())
+    if "more_mail" not in flow.summary:  # New mail must not pass older mail.
+        own += flow.mailboxes.pop(flow.client, ())
     for client, mail in flow.mailboxes.items():
         tables.run("post_mail", client, as_json(mail))
     ledger.load(dead := [letter["id"] for letter in own if letter["state"] == DEAD])

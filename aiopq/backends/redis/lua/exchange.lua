@@ -73,7 +73,7 @@ local function deliver_mail()
     summary.more_mail = size > BYTES_PER_MAIL or nil
   end
   for client, letters in pairs(mailboxes) do
-    if client == batch.client then
+    if client == batch.client and not summary.more_mail then -- It must not pass older mail.
       for _, letter in ipairs(letters) do
         append(own, letter)
       end
