@@ -1,12 +1,11 @@
 """Faults that the soak has found, each in the small."""
 
 import asyncio
+import uuid
 
 import pytest
 
 from tests.backends.deployment import LEASE, Deployment, eventually, exit_code, letter_of, outcomes
-
-pytestmark = pytest.mark.stores_only
 
 
 @pytest.fixture
@@ -16,6 +15,7 @@ async def app(make_scheduler, tmp_path):
         yield app
 
 
+@pytest.mark.stores_only
 async def test_a_new_poison_job_does_not_take_a_healthy_suspect_with_it(app):
     web = await app.client()
     healthy = await web.hold.submit("healthy")
@@ -38,3 +38,34 @@ async def test_a_new_poison_job_does_not_take_a_healthy_suspect_with_it(app):
     app.journal.release("healthy")
     assert await outcomes(healthy)
     assert (await letter_of(poison)).reason == "crashed"
+
+
+@pytest.mark.stores_only
+async def test_a_new_worker_gives_the_others_a_lease_in_which_to_renew(app):
+    """It cannot tell whether the store has just been away."""
+    web, worker = await app.client(), await app.worker()
+    job = await web.hold.submit("a")
+    await app.started("a")
+    worker.kill()
+    await asyncio.sleep(LEASE)
+    newcomer = await app.client(workers=2, lease=60)
+    await outcomes(await newcomer.echo.submit("it has done its upkeep"))
+    assert (await job.status()).state == "running"
+    assert app.journal.labels("start") == ["a"]
+
+
+async def test_pruning_survives_a_write_that_redis_has_replayed_twice(shared_redis, tmp_path):
+    """Redis does so with the first half of a script that a crash tore in its append-only file."""
+    async with Deployment(shared_redis.url, tmp_path, name=uuid.uuid4().hex) as app:
+        tasks = await app.client(workers=2)
+        await outcomes(*await tasks.echo.submit_many([("a",), ("b",)]))
+        await tasks.scheduler.stop()
+        with shared_redis.client() as client:
+            retired = f"aiopq:{{{tasks.scheduler.settings.name}}}:retired"
+            client.lpush(retired, client.lindex(retired, 0))
+        pruner = (await app.client(workers=1, max_finished=0)).scheduler
+
+        async def is_empty():
+            return not await pruner.jobs()
+
+        await eventually(is_empty)
