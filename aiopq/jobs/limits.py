@@ -2,12 +2,15 @@
 
 import math
 from collections import deque
+from collections.abc import Container, Set
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeVar
 
 from aiopq import checks
 from aiopq.checks import Duration
 
+K = TypeVar("K")
 GateName = tuple[str, str]  # The limit's name, and the key
 Bounds = tuple[int, int, float]  # Concurrency, rate and period; 0 for no bound
 
@@ -57,33 +60,35 @@ class Gate:
     A job joins its lane only with a promise of a permit, and takes the permit when it starts.
     A promise has a rank, usually the job's priority, and only counts against jobs that do not
     outrank it. So an urgent job never waits for a permit behind bulk jobs that have not started.
+
+    A paused lane must not hold up the others. So its promises only count against its own jobs,
+    and its parked jobs are let through, room or not, to get at those of other lanes. A promise
+    that was one too many comes to light when its job is to start, and the job parks again.
     """
 
     concurrency: int
     rate: int
     per: float
     held: int = 0
-    promises: dict[int, int] = field(default_factory=dict)  # How many there are of each rank
+    promises: dict[tuple[int, str], int] = field(default_factory=dict)  # By rank and lane
+    parked: dict[str, int] = field(default_factory=dict)  # By lane
     window: deque[tuple[float, int]] = field(default_factory=deque)  # Recent starts: time, count
     recent: int = 0  # The sum of those counts
 
-    def room(self, rank: int, now: float) -> float:
+    def room(self, rank: int, now: float, paused: Container[str], lane: str = "") -> float:
         """How many permits are left once all promises of this rank and above are kept."""
         free = self.concurrency - self.held if self.concurrency else math.inf
         if self.rate:
             self._slide(now)
             free = min(free, self.rate - self.recent)
-        for promised, count in self.promises.items():
-            if promised >= rank:
+        for (promised, to), count in self.promises.items():
+            if promised >= rank and (to == lane or to not in paused):
                 free -= count
         return free
 
-    def promise(self, rank: int) -> None:
-        self.promises[rank] = self.promises.get(rank, 0) + 1
-
-    def withdraw(self, rank: int) -> None:
-        if left := self.promises.pop(rank) - 1:
-            self.promises[rank] = left
+    def in_the_way(self, paused: Set[str]) -> Set[str]:
+        """The paused lanes to overlook at a release: none, unless another lane's job is parked."""
+        return frozenset() if self.parked.keys() <= paused else paused
 
     def start(self, now: float) -> None:
         self.held += 1
@@ -111,3 +116,9 @@ class Gate:
 def describe(gate: GateName) -> str:
     name, key = gate
     return f"limit {name} ({key})" if key else f"limit {name}"
+
+
+def tally(counts: dict[K, int], key: K, change: int) -> None:
+    """Change a count, and keep none that is zero."""
+    if count := counts.pop(key, 0) + change:
+        counts[key] = count

@@ -317,3 +317,23 @@ async def test_waiting_for_a_permit_that_a_stranger_holds_is_no_deadlock(schedul
     await until(lambda: scheduler.jobs(state="blocked"))
     stranger.release()
     assert await results([job]) == [1]
+
+
+@pytest.mark.parametrize("pause_first", [True, False])
+async def test_a_paused_lane_holds_no_part_of_a_shared_limit(start, pause_first):
+    scheduler = await start(lanes={"bulk": 1})
+    note, starts = noting_task(scheduler)
+    note.limit(ONE)
+    busy = Holder(scheduler)
+    await busy.occupy(lane="bulk")
+    if pause_first:
+        await scheduler.pause("bulk")
+    bulk = await note.options(lane="bulk").submit_many([(f"bulk {n}",) for n in range(5)])
+    others = await submit_copies(note, "other", 3)
+    await scheduler.pause("bulk")
+    await results(others)
+    assert starts == ["other"] * 3
+    busy.release()
+    await scheduler.resume("bulk")
+    await results(bulk)
+    assert starts[3:] == [f"bulk {n}" for n in range(5)]

@@ -187,6 +187,7 @@ class LocalBackend:
 
     async def pause(self, lane: str, paused: bool) -> None:
         self._flow.lanes[lane].paused = paused
+        self._flow.gates.set_paused(lane, paused)
         self._flow.lanes[lane].call_pool()
         self._host.changed.set()
 

@@ -94,6 +94,8 @@ class Commands:
         return job is not None
 
     def lane(self, command: Command) -> bool:
+        if "paused" in command:
+            self._flow.gates.set_paused(command["lane"], command["paused"])
         settings = {name: command[name] for name in ("capacity", "paused") if name in command}
         self._ledger.save_record(
             "lanes", command["lane"], self._flow.lane(command["lane"]) | settings

@@ -31,13 +31,13 @@ def exchange(tables: Tables, batch: Batch, bodies: Sequence[bytes]) -> Reply:
         check_format(ledger.format, "the SQLite file")
         flow = Flow(ledger, batch)
         summary, upkeep = flow.summary, batch.get("upkeep")
-        agenda = read_agenda(flow) if upkeep else None
         _greet(flow, batch)
         apply_outcomes(flow, batch)
         if bodies:
             insert_all(flow, batch["insert"], bodies)
         if batch["commands"]:
             Commands(flow).obey(batch["commands"])
+        agenda = read_agenda(flow) if upkeep else None
         if upkeep and agenda:
             tend(flow, upkeep, agenda)
         for job, rank in flow.gates.review(STEP):

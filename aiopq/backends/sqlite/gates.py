@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 from aiopq.backends.durable.wire import Row, Rules, Turn
 from aiopq.backends.sqlite.ledger import Ledger
 from aiopq.backends.sqlite.queues import Queues, priority_of
-from aiopq.jobs.limits import UNBEATABLE, Gate
+from aiopq.jobs.limits import UNBEATABLE, Gate, tally
 
 
 @dataclass(slots=True)
 class _Gate(Gate):
-    parked: int = 0
     turn: Turn = field(default_factory=Turn)
 
 
@@ -23,6 +22,11 @@ class Gates:
         self._rules = rules
         self._now = ledger.now
         self._gates: dict[str, _Gate] = {}
+        self._paused = {name for name, lane in ledger.lanes().items() if lane.get("paused")}
+
+    def set_paused(self, lane: str, paused: bool) -> None:
+        self._paused = self._paused | {lane} if paused else self._paused - {lane}
+        self._ledger.tables.run("review_all_gates")
 
     def load(self, jobs: Iterable[Row | None]) -> None:
         names = [name for job in jobs if job and "gates" in job for name in job["gates"]]
@@ -39,21 +43,22 @@ class Gates:
         gate = self._gates[name] = _Gate(concurrency, rate, per + 1)
         if stored:
             gate.held, gate.parked, gate.turn = stored["held"], stored["parked"], stored["turn"]
-            gate.promises = {int(rank): count for rank, count in stored["promises"].items()}
+            gate.promises = {_parse_promise(it): n for it, n in stored["promises"].items()}
             gate.window, gate.recent = deque(stored["window"]), stored["recent"]
         return gate
 
     def promise(self, job: Row, again: bool, rank: int | None) -> bool:
         """Promise the job a permit of each gate, or else park it. A newcomer parks with others."""
         rank = self._rank(job["priority"]) if rank is None else rank
-        for name in job["gates"]:
+        lane = job["lane"]
+        for name in () if again and lane in self._paused else job["gates"]:
             gate = self.get(name)
-            if (gate.parked and not again) or gate.room(rank, self._now) <= 0:
+            if (gate.parked and not again) or gate.room(rank, self._now, self._paused, lane) <= 0:
                 self._park(job, name)
                 return False
         job["rank"] = rank
         for name in job["gates"]:
-            self._gates[name].promise(rank)
+            tally(self.get(name).promises, (rank, lane), 1)
         return True
 
     def take_permits(self, job: Row) -> bool:
@@ -61,7 +66,7 @@ class Gates:
         rank = job["rank"]
         self.leave(job)
         for name in job["gates"]:
-            if self._gates[name].room(rank + 1, self._now) <= 0:
+            if self._gates[name].room(rank + 1, self._now, self._paused) <= 0:
                 self._park(job, name)
                 return False
         for name in job["gates"]:
@@ -76,12 +81,12 @@ class Gates:
     def leave(self, job: Row) -> None:
         """Take a waiting job out of its gates' books."""
         if "parked" in job:
-            self.get(job.pop("parked")).parked -= 1
+            tally(self.get(job.pop("parked")).parked, job["lane"], -1)
             self._queues.leave(job)
         elif "rank" in job:
             rank = job.pop("rank")
             for name in job["gates"]:
-                self.get(name).withdraw(rank)
+                tally(self.get(name).promises, (rank, job["lane"]), -1)
 
     def review(self, budget: int) -> Iterator[tuple[Row, int | None]]:
         """Take out the parked jobs for which there is room, each with any rank it has earned."""
@@ -98,7 +103,7 @@ class Gates:
     def save(self) -> None:
         """Save each gate with the time of its next review, or forget one that has gone idle."""
         for name, gate in self._gates.items():
-            due = gate.next_change(self._now, anyone_waits=gate.parked > 0)
+            due = gate.next_change(self._now, anyone_waits=bool(gate.parked))
             if self._may_pass(name):
                 due = self._now
             value = None
@@ -108,7 +113,7 @@ class Gates:
                     "held": gate.held,
                     "parked": gate.parked,
                     "turn": gate.turn,
-                    "promises": {str(rank): count for rank, count in gate.promises.items()},
+                    "promises": {f"{rank}:{to}": n for (rank, to), n in gate.promises.items()},
                     "window": list(gate.window),
                     "recent": gate.recent,
                 }
@@ -116,16 +121,25 @@ class Gates:
 
     def _may_pass(self, name: str) -> int:
         gate = self._gates[name]
-        if not gate.parked or gate.room(UNBEATABLE, self._now) <= 0:
+        paused = gate.in_the_way(self._paused)
+        if not gate.parked or gate.room(UNBEATABLE, self._now, paused) <= 0:
             return 0
         levels = self._queues.levels(f"gate:{name}")
-        room = gate.room(self._rank(priority_of(levels[0])), self._now) if levels else 0
-        return int(max(min(room, gate.parked), 0))
+        room = gate.room(self._rank(priority_of(levels[0])), self._now, paused) if levels else 0
+        if room <= 0:
+            return 0
+        room += sum(gate.parked.get(lane, 0) for lane in paused)
+        return int(min(room, sum(gate.parked.values())))
 
     def _rank(self, priority: int) -> int:
         return UNBEATABLE if self._rules["frontier"] else priority
 
     def _park(self, job: Row, name: str) -> None:
-        self._gates[name].parked += 1
+        tally(self._gates[name].parked, job["lane"], 1)
         job["parked"] = name
         self._queues.join(job, f"gate:{name}")
+
+
+def _parse_promise(text: str) -> tuple[int, str]:
+    rank, _, lane = text.partition(":")
+    return int(rank), lane

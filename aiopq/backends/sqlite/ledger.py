@@ -69,6 +69,9 @@ class Ledger:
             self.load_records(kind, (name,))
         return self._records[kind][name]
 
+    def lanes(self) -> dict[str, Any]:
+        return {name: record for name, record in self._records["lanes"].items() if record}
+
     def due_records(self, kind: str, time: int, most: int) -> list[str]:
         self.flush_records()
         found: dict[str, Any] = self.tables.json("due_records", kind, time, most)

@@ -133,6 +133,9 @@ SELECT json_group_object(name, json(value)) FROM aiopq_records_$app WHERE kind =
 SELECT json_group_object(name, json(value))
 FROM (SELECT name, value FROM aiopq_records_$app WHERE kind = ? AND due <= ? ORDER BY due LIMIT ?)
 
+-- name: review_all_gates
+UPDATE aiopq_records_$app SET due = 0 WHERE kind = 'gates' AND value->>'parked' != '{}'
+
 -- name: put_records
 INSERT OR REPLACE INTO aiopq_records_$app SELECT value->>0, value->>1, value->>2, value->3 FROM jsonb_each(?)
 

@@ -100,6 +100,10 @@ function commands.lane(command)
   lane.capacity = command.capacity or lane.capacity
   if command.paused ~= nil then
     lane.paused, news = command.paused, true
+    records.lanes[command.lane] = lane
+    for _, name in ipairs(call("HKEYS", PREFIX .. "gates")) do
+      set_due("gates", name, 0)
+    end
   end
   changed_lanes[command.lane] = lane
   return true

@@ -2,6 +2,7 @@
 
 local UNBEATABLE, EXACT_STARTS = 1000, 256
 local SUSPECTS = "aiopq.suspects:"
+local ALL_LANES = true
 local touched_gates = {}
 
 -- A process that knows the limit has the last word on its bounds.
@@ -13,7 +14,7 @@ local function gate_of(name)
     or {
       bounds = { 0, 0, 0 },
       held = 0,
-      parked = 0,
+      parked = {},
       recent = 0,
       promises = {},
       window = {},
@@ -37,14 +38,25 @@ local function load_gates(some_jobs)
   load_records("gates", names)
 end
 
-local function room_for(gate, rank)
+local function is_paused(lane)
+  return records.lanes[lane] and records.lanes[lane].paused
+end
+
+-- Change a count, and keep none that is zero.
+local function tally(counts, key, change)
+  local count = (counts[key] or 0) + change
+  counts[key] = count > 0 and count or nil
+end
+
+local function room_for(gate, rank, lane)
   local concurrency, rate = gate.bounds[1], gate.bounds[2]
   local free = concurrency > 0 and concurrency - gate.held or math.huge
   if rate > 0 then
     free = min(free, rate - gate.recent)
   end
-  for promised, count in pairs(gate.promises) do
-    if tonumber(promised) >= rank then
+  for promise, count in pairs(gate.promises) do
+    local promised, to = string.match(promise, "^([^:]*):(.*)")
+    if tonumber(promised) >= rank and (to == lane or lane == ALL_LANES or not is_paused(to)) then
       free = free - count
     end
   end
@@ -56,26 +68,24 @@ local function rank_of(priority)
 end
 
 local function count_promises(job, change)
-  local rank = string.format("%d", job.rank)
+  local promise = string.format("%d:", job.rank) .. job.lane
   for _, name in ipairs(job.gates) do
-    local promises = gate_of(name).promises
-    local count = (promises[rank] or 0) + change
-    promises[rank] = count > 0 and count or nil
+    tally(gate_of(name).promises, promise, change)
   end
 end
 
 local function park(job, name)
-  local gate = gate_of(name)
-  gate.parked, job.parked = gate.parked + 1, name
+  tally(gate_of(name).parked, job.lane, 1)
+  job.parked = name
   join(job, queues["gate:" .. name])
 end
 
 -- Take a waiting job out of its gates' books.
 local function leave_gates(job)
   if job.parked then
-    local gate = gate_of(job.parked)
+    tally(gate_of(job.parked).parked, job.lane, -1)
     leave(job, queues["gate:" .. job.parked])
-    gate.parked, job.parked = gate.parked - 1, nil
+    job.parked = nil
   elseif job.rank then
     count_promises(job, -1)
     job.rank = nil
@@ -85,9 +95,9 @@ end
 -- Promise the job a permit of each gate, or else park it. A newcomer parks where others are.
 local function promise(job, again, rank)
   rank = rank or rank_of(job.priority)
-  for _, name in ipairs(job.gates) do
+  for _, name in ipairs(again and is_paused(job.lane) and {} or job.gates) do
     local gate = gate_of(name)
-    if (gate.parked > 0 and not again) or room_for(gate, rank) <= 0 then
+    if (next(gate.parked) and not again) or room_for(gate, rank, job.lane) <= 0 then
       park(job, name)
       return false
     end
@@ -140,20 +150,28 @@ end
 
 -- How many parked jobs could pass. The queues must have been flushed.
 local function may_pass(name)
-  local gate = gate_of(name)
-  if gate.parked == 0 or room_for(gate, UNBEATABLE) <= 0 then
-    return 0
+  local gate, ready, paused = gate_of(name), 0, 0
+  for lane, count in pairs(gate.parked) do
+    if is_paused(lane) then
+      paused = paused + count
+    else
+      ready = ready + count
+    end
   end
-  local top = levels_of("gate:" .. name, 1)[1]
-  return top and min(room_for(gate, rank_of(floor((top + 1) / 2))), gate.parked) or 0
+  local lane = ready == 0 and ALL_LANES -- Then no paused lane is in anyone's way.
+  local top = ready + paused > 0
+    and room_for(gate, UNBEATABLE, lane) > 0
+    and levels_of("gate:" .. name, 1)[1]
+  local room = top and room_for(gate, rank_of(floor((top + 1) / 2)), lane) or 0
+  return room > 0 and min(room + (lane and 0 or paused), ready + paused) or 0
 end
 
 -- Save each gate with the time of its next review, or forget one that has gone idle.
 local function save_gates()
   for name, gate in pairs(touched_gates) do
-    local entry = gate.window[gate.parked > 0 and 1 or #gate.window]
+    local entry = gate.window[next(gate.parked) and 1 or #gate.window]
     local due = may_pass(name) > 0 and now or entry and entry[1] + gate.bounds[3] + 1
-    local in_use = due or gate.held > 0 or gate.parked > 0 or next(gate.promises)
+    local in_use = due or gate.held > 0 or next(gate.parked) or next(gate.promises)
     if due or gate.due then
       set_due("gates", name, due)
     end

@@ -104,7 +104,7 @@ end
 local function review_gates()
   local names, budget = {}, STEP
   for name, gate in pairs(touched_gates) do
-    names[#names + 1] = gate.parked > 0 and name or nil
+    names[#names + 1] = next(gate.parked) and name or nil
   end
   for _, name in ipairs(names) do
     local room = min(may_pass(name), budget)
@@ -165,7 +165,7 @@ local function tend(upkeep)
   linking = link_more()
   resolve()
   for _, name in ipairs(due_by(PREFIX .. "gates:due", now, STEP)) do
-    gate_of(name)
+    gate_of(name).due = now
   end
   for _, client in ipairs(due_by(PREFIX .. "clients:due", min(upkeep.reclaim_before, now), 10)) do
     forget_client(client)
