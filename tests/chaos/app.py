@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import math
 import os
 from contextlib import suppress
 from itertools import count
@@ -12,7 +11,6 @@ import aiopq
 HOSTS = aiopq.Limit("hosts", concurrency=2)
 PACE = aiopq.Limit("pace", rate=20, per=0.2)
 TICK = 0.5
-CLOCK_GRAIN = 0.002  # The stores count whole milliseconds.
 
 
 def build(url, ledger, *, slots=(0, 0), **options):
@@ -82,11 +80,14 @@ def build(url, ledger, *, slots=(0, 0), **options):
 
     async def tick():
         with suppress(aiopq.StoreUnavailable):
-            status = await scheduler.status(aiopq.current_job().id)
+            job_id = aiopq.current_job().id
+            if url == "memory://":
+                fired = (await scheduler.status(job_id)).submitted_at.timestamp()
+            else:  # An insert can come periods late. The id begins with the time of the decision.
+                fired = int(job_id[:14], 16) / 1e6
             (schedule,) = await scheduler.schedules.list()
             known_tick = schedule.next_run.timestamp()
-            since = status.submitted_at.timestamp() + CLOCK_GRAIN - known_tick
-            ledger.note("tick", status.id, round(known_tick / TICK) + math.floor(since / TICK))
+            ledger.note("tick", job_id, round(known_tick / TICK) + (fired - known_tick) / TICK)
 
     limited.limit(HOSTS, key=lambda host: host)
     paced.limit(PACE)

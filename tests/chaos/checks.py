@@ -7,8 +7,9 @@ from collections import Counter, defaultdict
 from itertools import pairwise
 
 from aiopq.jobs.decide import CRASHES_TO_DIE
-from tests.chaos.app import CLOCK_GRAIN, HOSTS, PACE
+from tests.chaos.app import HOSTS, PACE, TICK
 
+_CLOCK_GRAIN = 0.002  # The stores count whole milliseconds.
 _FATES = {"doomed": "failed", "overdue": "timeout", "poison": "crashed"}
 _ATTEMPTS = {"flaky": 2, "doomed": 2}
 _SPARE_BLOCKS = 30_000  # pydantic's cache of 16,384 strings or, in memory, the kept jobs
@@ -110,7 +111,7 @@ def rates_hold(history):
         by_start[bisect(stops, history.jobs[job_id].runs[-1].start)].append(claimed)
     for claims in map(sorted, by_start.values()):
         for first, last in zip(claims, claims[PACE.rate :], strict=False):
-            if last - first < PACE.per - CLOCK_GRAIN:
+            if last - first < PACE.per - _CLOCK_GRAIN:
                 yield f"{PACE.rate + 1} paced jobs were claimed within {last - first:.3f} s"
 
 
@@ -127,7 +128,7 @@ def keys_are_unique(history):
 
 def nothing_starts_early(history):
     for job_id, job in history.with_term("due"):
-        if any(run.start < float(job.value) - CLOCK_GRAIN for run in job.runs):
+        if any(run.start < float(job.value) - _CLOCK_GRAIN for run in job.runs):
             yield f"job {job_id} started before its delay was over"
     for job_id, job in history.with_term("after"):
         parent = history.jobs[job.value].winner
@@ -136,12 +137,14 @@ def nothing_starts_early(history):
 
 
 def ticks_fire_once(history):
-    """Two jobs may only share a period if a recent one has none: its insert was held up."""
-    fired = Counter(history.ticks.values())
-    for period, jobs in fired.items():
-        spans = (range(period - back, period + 1) for back in range(4))
-        if all(sum(fired[it] for it in span) > len(span) for span in spans) or jobs > 2:
-            yield f"tick {period} fired {jobs} times"
+    """Each job needs a period of its own. One on the very edge may have either."""
+    edge, taken = _CLOCK_GRAIN / TICK, -math.inf
+    for fired in sorted(history.ticks.values()):
+        period = max(math.floor(fired - edge), taken + 1)
+        if period > fired + edge:
+            yield f"tick {taken} fired again"
+        else:
+            taken = period
 
 
 def processes_stay_sound(history):

@@ -108,8 +108,8 @@ class History:
                 self.jobs[job_id].task, self.jobs[job_id].unfinished = task, state
             case "claim", (job_id, epoch):
                 self.claims[job_id] = float(epoch)
-            case "tick", (job_id, number):
-                self.ticks[job_id] = int(number)
+            case "tick", (job_id, periods):
+                self.ticks[job_id] = float(periods)
             case "fault", (kind, victim, seconds):
                 self.faults[victim].append(Fault(kind, at - float(seconds), at))
             case "injected", (kind,):

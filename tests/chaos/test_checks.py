@@ -75,7 +75,7 @@ CASES = {
         [*HEALTHY, *done("b", 12, 13, "after", "a")],
         done("c", 10.5, 13, "after", "a"),
     ),
-    "tick": (checks.ticks_fire_once, ticks(1, 3, 3, 4, 5, 6, 7, 8), ["worker 1 tick again 8"]),
+    "tick": (checks.ticks_fire_once, ticks(1.1, 3.9, 4.0, 5.1), ["worker 1 tick again 3.5"]),
     "exit": (
         checks.processes_stay_sound,
         ["soak 1 fault kill-worker a 0", "soak 1 exit a -9"],
