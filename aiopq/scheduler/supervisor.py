@@ -26,9 +26,9 @@ class Supervisor:
         return task
 
     async def stop(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        # Again and again, since a client library can swallow a cancellation.
+        while running := [task for task in self._tasks if task.cancel()]:
+            await asyncio.wait(running, timeout=_RESTART_DELAY)
 
     def note_failure(
         self, name: str, error: Exception, then: Callable[[], object] | None = None

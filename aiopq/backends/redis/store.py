@@ -114,8 +114,9 @@ class RedisStore:
         self._listening = asyncio.create_task(self._listen(client, on_change))
 
     async def close(self) -> None:
-        self._listening.cancel()
-        await asyncio.wait([self._listening])
+        # redis-py sends through wait_for, which on Python 3.11 can swallow a cancellation.
+        while self._listening.cancel():
+            await asyncio.wait([self._listening], timeout=_RESUBSCRIBE_DELAY)
         for channel in self._writer, self._reader:
             await channel.close()
 
