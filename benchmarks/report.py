@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 from tabulate import tabulate
 
@@ -37,7 +38,8 @@ def plot(run: Run, path: Path) -> None:
     axes.tick_params(labeltop=True)
     axes.grid(axis="x", alpha=0.3)
     axes.set_title("aiopq's lead; a tick marks the target")
-    figure.savefig(path, bbox_inches="tight", metadata={"Date": None})
+    with rc_context({"svg.fonttype": "none"}):
+        figure.savefig(path, bbox_inches="tight", metadata={"Date": None})
 
 
 def _cells(result: Result) -> list[str]:

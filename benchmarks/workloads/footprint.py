@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import sys
 import time
 import tracemalloc
 
@@ -28,14 +29,14 @@ class CollectorPauses:
 
 
 async def allocated(subject: Subject, size: int) -> Figures:
-    """Bytes for each queued job. The arguments are shared, and the tuple that holds them counts."""
+    """Bytes for each queued job, arguments aside: the size of their tuple is taken off."""
     system = await subject.open(noop, room=size)
     tracemalloc.start()
     await _queue_up(system, size)
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     await _drain(system, size)
-    return {"bytes": held / size}
+    return {"bytes": held / size - sys.getsizeof((0, 0))}
 
 
 async def growth(subject: Subject, size: int) -> Figures:
