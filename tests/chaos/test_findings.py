@@ -6,6 +6,7 @@ import uuid
 import pytest
 
 from tests.backends.deployment import LEASE, Deployment, eventually, exit_code, letter_of, outcomes
+from tests.scheduler.probes import reaches
 
 
 @pytest.fixture
@@ -38,6 +39,28 @@ async def test_a_new_poison_job_does_not_take_a_healthy_suspect_with_it(app):
     app.journal.release("healthy")
     assert await outcomes(healthy)
     assert (await letter_of(poison)).reason == "crashed"
+
+
+@pytest.mark.stores_only
+async def test_a_last_try_runs_with_nothing_beside_it(app):
+    web = await app.client()
+    suspect = await web.hold.submit("suspect")
+    for runs in 1, 2, 3:
+        worker = app.launch()
+        await app.started("suspect", times=runs)
+        worker.kill()
+    await web.scheduler.pause()
+    tender = await app.client(workers=1)  # Its upkeep reclaims the job.
+    await reaches(suspect, "queued")
+    others = await web.note.submit_many([("other",)] * 5)
+    await tender.scheduler.stop()
+    await app.worker(lease=60)
+    await web.scheduler.resume()
+    await app.started("suspect", times=4)
+    await reaches(others[-1], "queued")
+    assert "other" not in app.journal.labels("start")
+    app.journal.release("suspect")
+    await outcomes(suspect, *others)
 
 
 @pytest.mark.stores_only

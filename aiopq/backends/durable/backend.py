@@ -70,6 +70,7 @@ class DurableBackend:
             await self._store.close()
             raise
         self._host.supervise("store", link.run)
+        self._host.supervise("last tries", self._worker.last_tries.run)
         self._host.supervise("gauges", self._keep_snapshot)
 
     def feed(self, lane: str) -> Feed:

@@ -52,6 +52,7 @@ class Row(TypedDict, total=False):
     state: State
     attempt: int
     crashes: int
+    alone: bool
     demoted: bool
     depth: int
     waiter: str

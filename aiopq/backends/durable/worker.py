@@ -2,33 +2,28 @@
 
 import math
 import time
-from collections import deque
-from typing import Any
 
 from aiopq.backends.durable.bodies import Bodies
-from aiopq.backends.durable.codec import explain
+from aiopq.backends.durable.feed import StoreFeed
+from aiopq.backends.durable.last_try import LastTries
 from aiopq.backends.durable.link import Link
 from aiopq.backends.durable.outbox import Parcel
 from aiopq.backends.durable.rows import letter_of, milliseconds, parse_gate
-from aiopq.backends.durable.wire import Batch, Reply, Row, Stored, Turn, Upkeep, Wish
+from aiopq.backends.durable.wire import Batch, Reply, Row, Stored, Upkeep
 from aiopq.backends.port import Host
 from aiopq.jobs.decide import (
     CRASHES_TO_DIE,
     CRASHES_TO_SUSPECT,
     Verdict,
-    describe_error,
-    leave_for_another_worker,
-    put_back,
 )
 from aiopq.jobs.record import Record
 from aiopq.jobs.settings import Settings
-from aiopq.jobs.states import CANCELLED, DEAD, DONE, RETRYING, RUNNING
+from aiopq.jobs.states import CANCELLED, DEAD, RETRYING, RUNNING
 
 MAX_FINISHED = 100_000
 _POLL_INTERVAL = 1.0  # A store's hints can get lost.
 _RENEWALS_PER_LEASE = 4
 _TIME_TO_RECONNECT = 3.0
-_LARGEST_CLAIM = 1000
 
 
 class Worker:
@@ -40,6 +35,7 @@ class Worker:
         self.serves = any(settings.slots.values())
         self.feeds = {lane: StoreFeed(self, lane) for lane in settings.slots}
         self.held: dict[str, Record] = {}
+        self.last_tries = LastTries(self)
         self.stopping = self.stopped = False
         self._renew_at = math.inf
         self._upkeep_at = 0.0
@@ -62,6 +58,7 @@ class Worker:
 
     def stop(self, *, for_good: bool) -> None:
         self.stopping, self.stopped = True, for_good
+        self.last_tries.return_unstarted()
         for feed in self.feeds.values():
             feed.return_unstarted()
 
@@ -111,10 +108,16 @@ class Worker:
             for job_id in grant.get("ids", ()):
                 # A reply that comes late may grant a job that has been reclaimed since.
                 if (stored := reply.jobs.get(job_id)) and stored[0].get("token") == token:
-                    feed.inbox.append((self._hold(stored[0]), stored, job_id in reserved))
-            if self.stopped or (self.stopping and not wish["awaited_only"]):
-                feed.return_unstarted()
-            elif feed.inbox:
+                    claim = self._hold(stored[0]), stored, job_id in reserved
+                    if stored[0].get("crashes") == CRASHES_TO_DIE - 1 and not self.stopping:
+                        self.last_tries.add(claim)
+                    else:
+                        feed.inbox.append(claim)
+        for wish in batch.get("claim", ()):
+            too_late = self.stopped or (self.stopping and not wish["awaited_only"])
+            if too_late or self.last_tries.unfinished:
+                self.feeds[wish["lane"]].return_unstarted()
+            elif self.feeds[wish["lane"]].inbox:
                 self.host.wake(wish["lane"])
         if self.held:
             granted = summary["now"] / 1000 - link.offset
@@ -179,95 +182,3 @@ class Worker:
         row, body = stored
         if row["state"] == DEAD:
             self.host.died(job, letter_of(row, self.bodies.salvage(job.definition, body)), cause)
-
-
-class StoreFeed:
-    """A lane's claimed jobs. There are never more of them than it has free slots."""
-
-    def __init__(self, worker: Worker, lane: str) -> None:
-        self.inbox = deque[tuple[Record, Stored, bool]]()
-        self.turn = Turn()
-        self.may_have_more = True
-        self.reserved_turn = False
-        self._worker = worker
-        self._lane = lane
-        self._half = (worker.settings.slots[lane] + 1) // 2
-        self._outbox = worker.link.outbox
-
-    def wish(self) -> Wish | None:
-        worker = self._worker
-        most = min(self._half if worker.link.staggered else math.inf, _LARGEST_CLAIM)
-        count = int(min(worker.host.free_slots(self._lane) - len(self.inbox), most))
-        # While it stops, a process only takes on what its running jobs may be waiting for.
-        if count <= 0 or worker.stopped or (worker.stopping and not worker.host.any_job_awaits()):
-            return None
-        return Wish(lane=self._lane, count=count, turn=self.turn, awaited_only=worker.stopping)
-
-    def hungry(self) -> None:
-        if self.may_have_more and self.wish():
-            self._worker.link.hurry()
-
-    def take(self, now: float) -> Record | None:
-        while self.inbox:
-            job, stored, self.reserved_turn = self.inbox.popleft()
-            job.started = now
-            if job.state != RUNNING:
-                self.settle(job, put_back(job))
-            elif job.definition.function:
-                self._unpack(job, stored[1])
-                return job
-            elif self._is_orphan(stored[0]):
-                name = job.definition.name
-                error = LookupError(f"no worker that took this job knows a task named {name!r}")
-                job.extend().unusable = "unknown_task", error
-                return job
-            else:
-                self.settle(job, leave_for_another_worker(job))
-        return None
-
-    def complete(self, job: Record, value: Any) -> None:
-        try:
-            result = (
-                "" if value is None else self._worker.bodies.encode_result(job.definition, value)
-            )
-        except Exception as error:
-            # The work is done, and doing it again would end the same way.
-            self.settle(
-                job, Verdict(DEAD, job.attempt, "failed", describe_error(error), cause=error)
-            )
-            return
-        job.state = DONE
-        if self._worker.release(job):
-            self._outbox.complete(job, result)
-
-    def settle(self, job: Record, verdict: Verdict) -> None:
-        job.state = verdict.state
-        if self._worker.release(job):
-            self._outbox.settle(job, verdict)
-
-    def forestall(self, job: Record, verdict: Verdict) -> None:
-        if verdict.state == DEAD:
-            job.state = DEAD
-            self._outbox.settle(job, verdict, linger=True)
-        else:
-            self.settle(job, verdict)
-
-    def return_unstarted(self) -> None:
-        while self.inbox:
-            job, _, _ = self.inbox.popleft()
-            self.settle(job, put_back(job))
-
-    def _unpack(self, job: Record, body: bytes) -> None:
-        extras = job.extend()
-        try:
-            header, (job.args, job.kwargs) = self._worker.bodies.decode(job.definition, body)
-        except Exception as error:
-            message = f"the stored arguments do not fit {job.definition.name}: {explain(error)}"
-            extras.unusable = "undecodable", ValueError(message)
-        else:
-            if len(header) > 1:
-                extras.timeout, extras.carried = header.get("timeout"), header.get("carried")
-
-    def _is_orphan(self, row: Row) -> bool:
-        waited = (row["started"] - row.get("unknown_since", row["started"])) / 1000
-        return waited >= self._worker.settings.unknown_task_ttl

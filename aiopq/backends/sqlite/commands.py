@@ -65,6 +65,11 @@ class Commands:
             if "acquit" in command:
                 _acquit(job)
 
+    def last_try(self, command: Command) -> None:
+        if (job := self._unfinished(command)) and job.get("token") == command["token"]:
+            job["alone"] = True
+            self._ledger.changed[job["id"]] = job
+
     def replay(self, command: Command) -> tuple[str, str]:
         flow, ledger, after = self._flow, self._ledger, command["after"]
         if not (job := self._dead(command)):

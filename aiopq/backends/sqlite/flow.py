@@ -131,6 +131,7 @@ class Flow:
 
     def end_lease(self, job: Row) -> None:
         del job["token"], job["lease"]
+        job.pop("alone", None)
         self.ledger.changed[job["id"]] = job
         if "holds" in job:
             self.gates.return_permits(job)

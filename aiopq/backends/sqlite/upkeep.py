@@ -94,10 +94,12 @@ def _promote(flow: Flow) -> None:
 def _reclaim(flow: Flow, upkeep: Upkeep, lapsed_by: int) -> None:
     flow.ledger.flush_jobs()
     for job in flow.ledger.select("lapsed_jobs", lapsed_by, STEP):
+        # The last crash only counts once the job has had its process to itself.
+        blamed = "alone" in job or job.get("crashes", 0) < upkeep["dead_after"] - 1
         flow.end_lease(job)
         if job["state"] != RUNNING:
             continue
-        crashes = job["crashes"] = job.get("crashes", 0) + 1
+        crashes = job["crashes"] = job.get("crashes", 0) + blamed
         set_attempt(job, job["attempt"] - 1)
         if crashes >= upkeep["dead_after"]:
             flow.count(job["lane"], "poison")

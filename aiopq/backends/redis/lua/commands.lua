@@ -62,6 +62,14 @@ function commands.urge(command)
   end
 end
 
+function commands.last_try(command)
+  local job = job_of(command.id)
+  if job and job.token == command.token then
+    job.alone, changed[job.id] = true, job
+  end
+  return true
+end
+
 function commands.replay(command)
   local job = exhume(command.id)
   if not job then

@@ -207,7 +207,7 @@ end
 
 local function end_lease(job)
   remove(sorted[LEASES], job.id)
-  job.token, changed[job.id] = nil, job
+  job.token, job.alone, changed[job.id] = nil, nil, job
   if job.holds then
     return_permits(job)
   end

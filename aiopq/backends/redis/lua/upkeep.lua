@@ -26,11 +26,14 @@ local function reclaim(upkeep)
   for _, id in ipairs(ids) do
     local job = jobs[id]
     remove(sorted[LEASES], id)
+    -- The last crash only counts once the job has had its process to itself.
+    local blamed = job and (job.alone or (job.crashes or 0) < upkeep.dead_after - 1)
     if job and job.token then
       end_lease(job)
     end
     if job and job.state == "running" then
-      job.crashes, job.attempt = (job.crashes or 0) + 1, job.attempt > 1 and job.attempt - 1 or nil
+      job.crashes = (job.crashes or 0) + (blamed and 1 or 0)
+      job.attempt = job.attempt > 1 and job.attempt - 1 or nil
       if job.crashes >= upkeep.dead_after then
         count(job.lane, "poison", 1)
         kill(job, "crashed", "its worker vanished " .. job.crashes .. " times while it ran")

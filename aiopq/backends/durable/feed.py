@@ -1,0 +1,119 @@
+"""A lane as its pool sees it, on a store."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from typing import TYPE_CHECKING, Any
+
+from aiopq.backends.durable.codec import explain
+from aiopq.backends.durable.wire import Row, Stored, Turn, Wish
+from aiopq.jobs.decide import (
+    Verdict,
+    describe_error,
+    leave_for_another_worker,
+    put_back,
+)
+from aiopq.jobs.record import Record
+from aiopq.jobs.states import DEAD, DONE, RUNNING
+
+if TYPE_CHECKING:
+    from aiopq.backends.durable.worker import Worker
+
+_LARGEST_CLAIM = 1000
+
+Claim = tuple[Record, Stored, bool]  # The last says whether it had a reserved turn.
+
+
+class StoreFeed:
+    """A lane's claimed jobs. There are never more of them than it has free slots."""
+
+    def __init__(self, worker: Worker, lane: str) -> None:
+        self.inbox = deque[Claim]()
+        self.turn = Turn()
+        self.may_have_more = True
+        self.reserved_turn = False
+        self._worker = worker
+        self._lane = lane
+        self._half = (worker.settings.slots[lane] + 1) // 2
+        self._outbox = worker.link.outbox
+
+    def wish(self) -> Wish | None:
+        worker = self._worker
+        if worker.last_tries.unfinished:
+            return None
+        most = min(self._half if worker.link.staggered else math.inf, _LARGEST_CLAIM)
+        count = int(min(worker.host.free_slots(self._lane) - len(self.inbox), most))
+        # While it stops, a process only takes on what its running jobs may be waiting for.
+        if count <= 0 or worker.stopped or (worker.stopping and not worker.host.any_job_awaits()):
+            return None
+        return Wish(lane=self._lane, count=count, turn=self.turn, awaited_only=worker.stopping)
+
+    def hungry(self) -> None:
+        if self.may_have_more and self.wish():
+            self._worker.link.hurry()
+
+    def take(self, now: float) -> Record | None:
+        while self.inbox:
+            job, stored, self.reserved_turn = self.inbox.popleft()
+            job.started = now
+            if job.state != RUNNING:
+                self.settle(job, put_back(job))
+            elif job.definition.function:
+                self._unpack(job, stored[1])
+                return job
+            elif self._is_orphan(stored[0]):
+                name = job.definition.name
+                error = LookupError(f"no worker that took this job knows a task named {name!r}")
+                job.extend().unusable = "unknown_task", error
+                return job
+            else:
+                self.settle(job, leave_for_another_worker(job))
+        return None
+
+    def complete(self, job: Record, value: Any) -> None:
+        try:
+            result = (
+                "" if value is None else self._worker.bodies.encode_result(job.definition, value)
+            )
+        except Exception as error:
+            # The work is done, and doing it again would end the same way.
+            self.settle(
+                job, Verdict(DEAD, job.attempt, "failed", describe_error(error), cause=error)
+            )
+            return
+        job.state = DONE
+        if self._worker.release(job):
+            self._outbox.complete(job, result)
+
+    def settle(self, job: Record, verdict: Verdict) -> None:
+        job.state = verdict.state
+        if self._worker.release(job):
+            self._outbox.settle(job, verdict)
+
+    def forestall(self, job: Record, verdict: Verdict) -> None:
+        if verdict.state == DEAD:
+            job.state = DEAD
+            self._outbox.settle(job, verdict, linger=True)
+        else:
+            self.settle(job, verdict)
+
+    def return_unstarted(self) -> None:
+        while self.inbox:
+            job, _, _ = self.inbox.popleft()
+            self.settle(job, put_back(job))
+
+    def _unpack(self, job: Record, body: bytes) -> None:
+        extras = job.extend()
+        try:
+            header, (job.args, job.kwargs) = self._worker.bodies.decode(job.definition, body)
+        except Exception as error:
+            message = f"the stored arguments do not fit {job.definition.name}: {explain(error)}"
+            extras.unusable = "undecodable", ValueError(message)
+        else:
+            if len(header) > 1:
+                extras.timeout, extras.carried = header.get("timeout"), header.get("carried")
+
+    def _is_orphan(self, row: Row) -> bool:
+        waited = (row["started"] - row.get("unknown_since", row["started"])) / 1000
+        return waited >= self._worker.settings.unknown_task_ttl
