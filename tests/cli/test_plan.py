@@ -22,7 +22,7 @@ def test_it_says_when_one_process_is_no_longer_enough(terminal):
     text = terminal.output("plan", "--rate", 100_000, "--mean", "3ms")
     assert "In memory, one process is enough" in text
     assert "On a store, one process is no longer enough" in text
-    assert "--workers 100 --processes 3" in text
+    assert "--workers 75 --processes 4" in text
 
 
 def test_a_jobs_own_time_and_arguments_count(terminal):

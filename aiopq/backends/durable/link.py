@@ -61,9 +61,9 @@ class Link:
         """The time by the store's clock, never ahead of it."""
         return time.monotonic() + self.offset
 
-    def hurry(self, within: float = 0) -> None:
-        if within:
-            asyncio.get_running_loop().call_later(within, self._wanted.set)
+    def hurry(self, delay: float = 0) -> None:
+        if delay:
+            asyncio.get_running_loop().call_later(delay, self._wanted.set)
         else:
             self._wanted.set()
 
