@@ -72,12 +72,13 @@ class Proxy:
         link.add_done_callback(lambda _: to_client.close())
 
     async def _link(self, from_client, to_client):
-        dropped = None
+        trap = dropped = None
 
         def pass_request(data):
-            nonlocal dropped
+            nonlocal trap, dropped
             if self._trap and self._trap[0] in data:
-                (_, dropped, then_refuse), self._trap = self._trap, None
+                trap, self._trap = self._trap, None
+                _, dropped, then_refuse = trap
                 if then_refuse:
                     self._listener.close()
             return True
@@ -87,12 +88,16 @@ class Proxy:
                 dropped.set()
             return not dropped
 
-        with suppress(OSError):  # The server is down, so the client is cut off.
-            from_server, to_server = await asyncio.open_connection(HOST, self._server_port)
-            await asyncio.gather(
-                _relay(from_client, to_server, pass_request),
-                _relay(from_server, to_client, pass_reply),
-            )
+        try:
+            with suppress(OSError):  # The server is down, so the client is cut off.
+                from_server, to_server = await asyncio.open_connection(HOST, self._server_port)
+                await asyncio.gather(
+                    _relay(from_client, to_server, pass_request),
+                    _relay(from_server, to_client, pass_reply),
+                )
+        finally:
+            if dropped and not dropped.is_set():  # Another fault broke the link before the reply.
+                self._trap = trap
 
 
 @contextmanager
