@@ -12,7 +12,7 @@ from tests.backends.deployment import eventually, outcomes, shown
 from tests.rig.ports import HOST
 from tests.rig.redis_cluster import SLOTS, _reserve_node, redis_cluster
 from tests.rig.redis_sentinel import redis_sentinel
-from tests.rig.redis_servers import redis_server, tls_server, unstarted_server
+from tests.rig.redis_servers import redis_server, tls_options, tls_server, unstarted_server
 
 PASSWORD = "open/sesame"
 SERVERS = {
@@ -197,20 +197,11 @@ async def test_sentinels_may_have_a_password_of_their_own(deploy, stack):
 
 def start_on_tls(server, certified, *flags, **options):
     """Start with another server's certificate, and return the options that a URL then needs."""
-    ca_file, cert_file = certified.directory / "ca.pem", certified.directory / "server.pem"
+    ca_file = certified.directory / "ca.pem"
     # Servers announce addresses, and the certificate only has a name.
     query = f"?ssl_ca_certs={ca_file}&ssl_check_hostname=false"
     server.url = f"rediss://{server.address}{query}"
-    server.start(
-        *flags,
-        port=0,
-        tls_port=server.port,
-        tls_cert_file=cert_file,
-        tls_key_file=cert_file,
-        tls_ca_cert_file=ca_file,
-        tls_auth_clients=False,
-        **options,
-    )
+    server.start(*flags, **tls_options(server, certified.directory), **options)
     return query
 
 

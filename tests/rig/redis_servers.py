@@ -103,16 +103,20 @@ def tls_server(**options):
         authority.cert_pem.write_to_path(ca_file)
         authority.issue_cert("localhost").private_key_and_cert_chain_pem.write_to_path(cert_file)
         server.url = f"rediss://localhost:{server.port}/0?ssl_ca_certs={ca_file}"
-        server.start(
-            port=0,
-            tls_port=server.port,
-            tls_cert_file=cert_file,
-            tls_key_file=cert_file,
-            tls_ca_cert_file=ca_file,
-            tls_auth_clients=False,
-            **options,
-        )
+        server.start(**tls_options(server, server.directory), **options)
         yield server
+
+
+def tls_options(server, certificates):
+    """Serve TLS alone, with the files that `tls_server` has written to that directory."""
+    return {
+        "port": 0,
+        "tls_port": server.port,
+        "tls_cert_file": certificates / "server.pem",
+        "tls_key_file": certificates / "server.pem",
+        "tls_ca_cert_file": certificates / "ca.pem",
+        "tls_auth_clients": False,
+    }
 
 
 def wait_until(condition, expectation):

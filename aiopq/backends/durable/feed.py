@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import deque
 from typing import TYPE_CHECKING, Any
 
@@ -42,8 +41,9 @@ class StoreFeed:
         worker = self._worker
         if worker.last_tries.unfinished:
             return None
-        most = min(self._half if worker.link.staggered else math.inf, _LARGEST_CLAIM)
-        count = int(min(worker.host.free_slots(self._lane) - len(self.inbox), most))
+        count = min(worker.host.free_slots(self._lane) - len(self.inbox), _LARGEST_CLAIM)
+        if worker.link.staggered:
+            count = min(count, self._half)
         # While it stops, a process only takes on what its running jobs may be waiting for.
         if count <= 0 or worker.stopped or (worker.stopping and not worker.host.any_job_awaits()):
             return None
@@ -73,9 +73,7 @@ class StoreFeed:
 
     def complete(self, job: Record, value: Any) -> None:
         try:
-            result = (
-                "" if value is None else self._worker.bodies.encode_result(job.definition, value)
-            )
+            result = self._worker.bodies.encode_result(job.definition, value)
         except Exception as error:
             # The work is done, and doing it again would end the same way.
             self.settle(
