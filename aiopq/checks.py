@@ -29,7 +29,7 @@ def _is_real(value: object) -> bool:
 
 
 def seconds(name: str, value: Any) -> float:
-    if type(value) not in (float, int):
+    if type(value) is not float and type(value) is not int:
         if isinstance(value, timedelta):
             value = value.total_seconds()
         elif type(value) is bool or not isinstance(value, Real):
@@ -64,7 +64,7 @@ def seconds_or_instant(name: str, value: Any) -> float | datetime:
 
 
 def integer(name: str, value: Any, least: int = 0, most: int = 10**12) -> int:
-    if not isinstance(value, int) or type(value) is bool:
+    if type(value) is not int and (not isinstance(value, int) or type(value) is bool):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     if not least <= value <= most:
         raise ValueError(f"{name} must be from {least} to {most:,}, not {value}")
@@ -99,13 +99,16 @@ def optional(check: Check) -> Check:
     return lambda name, value: None if value is None else check(name, value)
 
 
-def keywords(owner: str, given: Mapping[str, Any], checks: Mapping[str, Check]) -> dict[str, Any]:
-    """Check each keyword argument by its name."""
+def keywords(
+    owner: str, given: Mapping[str, Any], checks: Mapping[str, Check], or_none: bool = False
+) -> dict[str, Any]:
+    """Check each keyword argument by its name. With `or_none`, None passes for any of them."""
     clean = {}
-    for name, value in given.items():
+    for name in given:
         if name not in checks:
             raise TypeError(f"{owner} has no option {name!r}; {suggest(name, checks)}")
-        clean[name] = checks[name](name, value)
+        value = given[name]
+        clean[name] = None if value is None and or_none else checks[name](name, value)
     return clean
 
 

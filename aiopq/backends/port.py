@@ -140,8 +140,8 @@ class Backend(Protocol):
 
     # Jobs
 
-    def offer(self, job: Record) -> bool:
-        """Accept a job without extras on the spot, if that is possible."""
+    def offer(self, job: Record, bounded: bool) -> Record | None:
+        """Do on the spot what `check` and `admit` would, or else nothing, and return None."""
 
     def check(self, job: Record) -> None:
         """Refuse a job that could not be kept faithfully, and otherwise get it ready."""

@@ -46,7 +46,7 @@ class Core:
         self.resources: list[Resource[Any]] = []
         self.engine: Engine | None = None
         self.changed = asyncio.Event()
-        # The engine's loop, while a plain submit needs nothing but the backend's `offer`.
+        # The engine's loop, while a job without options needs nothing from `Intake.receive`.
         self.express_loop: asyncio.AbstractEventLoop | None = None
         self.equip(settings, Clock())
 
@@ -78,13 +78,14 @@ class Core:
 
     def here(self, action: str) -> Engine:
         """The engine, for a call that must also come from its loop."""
-        engine = self.started(action)
-        if running_loop() is not engine.loop:
-            raise WrongContext(
-                f"{action} was called outside the event loop that the scheduler runs on; from "
-                "another thread or loop, use submit_sync(), result_sync() or scheduler.run_sync()"
-            )
-        return engine
+        engine = self.engine
+        if engine and engine.open and engine.loop is running_loop():
+            return engine
+        self.started(action)
+        raise WrongContext(
+            f"{action} was called outside the event loop that the scheduler runs on; from "
+            "another thread or loop, use submit_sync(), result_sync() or scheduler.run_sync()"
+        )
 
     def readable(self, action: str) -> Backend:
         """The backend, for a look at it. Memory can be read after a stop, a store cannot."""

@@ -29,7 +29,7 @@ class TaskDecorator(Protocol):
 
 
 def task_decorator(core: Core, options: Mapping[str, Any]) -> Any:
-    checked = checks.keywords("a task", options, TASK_CHECKS)
+    checked = checks.keywords("a task", options, TASK_CHECKS, or_none=True)
     return lambda function: _define(core, function, checked)
 
 

@@ -143,7 +143,7 @@ class Engine:
             stack.enter_context(gauges_of(core.settings, core.backend))
             for pool in self.pools.values():
                 pool.wake()
-            if not (core.backend.durable or core.settings.carry or self.stopping):
+            if not (core.settings.carry or self.stopping):
                 core.express_loop = self.loop
             self._started.set()
             await self._stop_requested.wait()

@@ -11,7 +11,8 @@ from aiopq import checks
 from aiopq.backends.port import Admission
 from aiopq.errors import NotRunning, QueueFull, StoreUnavailable
 from aiopq.jobs.limits import DEBOUNCE, GateName
-from aiopq.jobs.record import Record
+from aiopq.jobs.record import Extras, Record
+from aiopq.scheduler.current import CURRENT
 from aiopq.scheduler.options import PLAIN
 
 if TYPE_CHECKING:
@@ -28,25 +29,53 @@ class Intake:
     def __init__(self, core: Core, engine: Engine, default_wait: float | None) -> None:
         self._core = core
         self._engine = engine
+        self._lanes = core.settings.slots
+        self._carry = core.settings.carry
         self._usual = Admission(bounded=True, wait=default_wait)
 
-    async def submit(self, jobs: list[J], options: dict[str, Any]) -> list[J]:
-        """Submit jobs of one task. Where a key is taken, its holder stands in for the job."""
-        core, first, parent = self._core, jobs[0], self._engine.current_job()
-        self._engine.check_accepting()
-        if first.lane not in core.settings.slots:  # configure() can drop one.
-            checks.one_of("lane", first.lane, core.settings.slots)
-        carried = self._carried() if core.settings.carry else None
+    def receive(self, jobs: Sequence[Record], options: dict[str, Any]) -> bool:
+        """Write into jobs of one task all that the caller gives them, and say if `capacity` binds.
+
+        It does not bind a delayed job, nor a child, which could be waiting for its parent's slot.
+        """
+        engine = self._engine
+        if engine.stopping:
+            engine.check_accepting()
+        parent = CURRENT.get() and engine.current_job()
+        carried = self._carried() if self._carry else None
+        plain = PLAIN.issuperset(options)
         for job in jobs:
             if parent:
-                _inherit(job, parent, options)
+                if options.get("priority") is None:
+                    job.priority = parent.priority
+                if job.tenant is None:
+                    job.tenant = parent.tenant
+            if not plain:
+                self._apply(job, options)
+            if job.definition.limits:
+                _add_gates(job)
             if carried:
                 job.extend().carried = carried
-            self.prepare(job, options)
+        if parent and "wait" not in options:
+            return False
+        return plain or not jobs[0].more.detached
+
+    async def admit(self, jobs: list[J], options: dict[str, Any], bounded: bool) -> list[J]:
+        """Hand received jobs to the backend. Where a key is taken, its holder stands in."""
+        core, first = self._core, jobs[0]
+        backend = core.backend
+        if first.lane not in self._lanes:  # configure() can drop one.
+            checks.one_of("lane", first.lane, self._lanes)
+        for job in jobs:
+            backend.check(job)
+        admission = self._usual if bounded else _UNBOUNDED
+        admit = backend.admit
+        if bounded and "wait" in options:
+            admission = Admission(bounded=True, wait=options["wait"])
+            if self._engine.current_job():
+                admit = self._admit_child
         observer = core.telemetry.observer()
-        admission = self._admission(first, options, parent)
         accepted: list[Any] = []
-        admit = self._admit_child if parent and admission.bounded else core.backend.admit
         try:
             if observer:
                 with observer.sending(jobs):
@@ -56,42 +85,48 @@ class Intake:
         except (QueueFull, StoreUnavailable, NotRunning) as error:
             error.accepted = accepted
             if isinstance(error, QueueFull):
-                core.backend.rejected(first.lane)
+                backend.rejected(first.lane)
                 if observer:
                     observer.rejected(first)
             raise
         return accepted
 
     def prepare(self, job: Record, options: dict[str, Any]) -> None:
-        """Write the options into the job, and refuse it now if it could never be run."""
-        if options and not PLAIN.issuperset(options):
-            self._apply(job, options)
-        if job.definition.limits or options.get("debounce"):
-            job.extend().gates = _gates(job)
+        """Get a schedule's job ready. It takes nothing from the caller but its options."""
+        self._apply(job, options)
+        if job.definition.limits:
+            _add_gates(job)
         self._core.backend.check(job)
 
     def _apply(self, job: Record, options: dict[str, Any]) -> None:
-        extras = job.extend()
-        for name, value in options.items():
-            if name in PLAIN:
-                continue
+        extras = job.extras = Extras()
+        for name in options:
+            value = options[name]
             if name == "timeout":
                 extras.timeout = value or 0  # None lifts the task's timeout.
-            elif value is None:
+            elif value is None or name in PLAIN:
                 continue
+            elif name == "key":
+                extras.key = value
+            elif name == "delay":
+                extras.delay, extras.detached = value, value > 0
+            elif name == "after":
+                extras.after = self._own_jobs(value)
+            elif name == "at":
+                extras.at = value.timestamp()
+                extras.detached = value.timestamp() > self._core.backend.epoch()
+            elif name == "debounce":
+                _debounce(job, options.get("key"), value)
             elif isinstance(value, datetime):
-                setattr(extras, "at" if name == "at" else "expires_at", value.timestamp())
+                extras.expires_at = value.timestamp()
             else:
-                setattr(extras, "expires_in" if name == "expires" else name, value)
-        if extras.debounce:
-            if extras.key is None:
-                raise ValueError("debounce= needs key=, to say which submits are one and the same")
-            extras.delay = extras.debounce
-        if extras.delay or (extras.at is not None and extras.at > self._core.backend.epoch()):
-            extras.detached = True
-        for other in extras.after:
-            if isinstance(other, Record) and other.definition.owner is not self._core:
-                raise ValueError(f"after= names {other!r}, which belongs to another scheduler")
+                extras.expires_in = value
+
+    def _own_jobs(self, jobs: tuple[Record | str, ...]) -> tuple[Record | str, ...]:
+        for job in jobs:
+            if not isinstance(job, str) and job.definition.owner is not self._core:
+                raise ValueError(f"after= names {job!r}, which belongs to another scheduler")
+        return jobs
 
     async def _admit_child(
         self, jobs: Sequence[Record], admission: Admission, accepted: list[Record]
@@ -104,43 +139,42 @@ class Intake:
             # A stop ends every wait for room, but it still takes children.
             await self._core.backend.admit(jobs, _UNBOUNDED, accepted)
 
-    def _admission(self, job: Record, options: dict[str, Any], parent: Record | None) -> Admission:
-        # A child that waited for room could be waiting for the slot of its own parent.
-        if job.more.detached or (parent and "wait" not in options):
-            return _UNBOUNDED
-        return Admission(bounded=True, wait=options["wait"]) if "wait" in options else self._usual
-
     def _carried(self) -> dict[str, Any]:
-        values = ((variable.name, variable.get(_UNSET)) for variable in self._core.settings.carry)
+        values = ((variable.name, variable.get(_UNSET)) for variable in self._carry)
         return {name: value for name, value in values if value is not _UNSET}
 
 
-def _inherit(job: Record, parent: Record, options: dict[str, Any]) -> None:
-    if options.get("priority") is None:
-        job.priority = parent.priority
-    if job.tenant is None:
-        job.tenant = parent.tenant
+def _debounce(job: Record, key: str | None, quiet: float) -> None:
+    if key is None:
+        raise ValueError("debounce= needs key=, to say which submits are one and the same")
+    extras = job.extend()
+    extras.debounce = extras.delay = quiet
+    extras.detached = True
+    extras.gates = ((DEBOUNCE.name, json.dumps([job.definition.name, job.tenant, key])),)
 
 
-def _gates(job: Record) -> tuple[GateName, ...]:
-    gates: dict[GateName, None] = {}
+def _add_gates(job: Record) -> None:
+    gates: tuple[GateName, ...] = ()
     for limit, key_of in job.definition.limits:
+        key: object = ""
         try:
-            key = _as_text(key_of(*job.args, **job.kwargs or {})) if key_of else ""
+            if key_of:
+                key = key_of(*job.args, **job.kwargs) if job.kwargs else key_of(*job.args)
+            text = key if type(key) is str else _as_text(key)
+            gate = limit.name, text and checks.label("its key", text)
         except Exception as error:
             raise ValueError(
                 f"the key function of the limit {limit.name!r} failed on the arguments of "
                 f"{job.definition.name}, so the job was not submitted: {error!r}"
             ) from error
-        gates[limit.name, key] = None
-    if job.more.debounce:
-        gates[DEBOUNCE.name, json.dumps([job.definition.name, job.tenant, job.more.key])] = None
-    return tuple(gates)
+        if gate not in gates:
+            gates += (gate,)
+    extras = job.extend()
+    extras.gates = gates + extras.gates
 
 
 def _as_text(key: object) -> str:
     kind = type(key)
-    if kind is not str and kind.__repr__ is object.__repr__ and kind.__str__ is object.__str__:
+    if kind.__repr__ is object.__repr__ and kind.__str__ is object.__str__:
         raise TypeError(f"a {kind.__name__} has no text of its own; return a str or a number")
-    text = key if isinstance(key, str) else str(key)
-    return text and checks.label("its key", text)
+    return key if isinstance(key, str) else str(key)

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any, Literal, TypedDict
 
 from aiopq import checks
-from aiopq.checks import Duration, optional
+from aiopq.checks import Duration
 from aiopq.jobs.retry import Retry, check_retry
 from aiopq.scheduler.job import Job, check_priority
 
@@ -63,8 +63,7 @@ class JobOptions(_SharedOptions, total=False):
 
 
 def _check_after(name: str, value: Any) -> tuple[Job[Any] | str, ...]:
-    single = isinstance(value, _JOB_OR_ID) or not isinstance(value, Iterable)
-    jobs = (value,) if single else tuple(value)
+    jobs = tuple(value) if hasattr(value, "__iter__") and not isinstance(value, str) else (value,)
     for job in jobs:
         if not isinstance(job, _JOB_OR_ID):
             raise TypeError(f"{name} takes jobs or their ids, not {job!r}; was submit() awaited?")
@@ -72,26 +71,26 @@ def _check_after(name: str, value: Any) -> tuple[Job[Any] | str, ...]:
 
 
 _SHARED_CHECKS: dict[str, checks.Check] = {
-    "priority": optional(check_priority),
-    "lane": optional(checks.label),
-    "timeout": optional(checks.positive_seconds),
-    "expires": optional(checks.seconds_or_instant),
-    "wait": optional(checks.seconds),
+    "priority": check_priority,
+    "lane": checks.label,
+    "timeout": checks.positive_seconds,
+    "expires": checks.seconds_or_instant,
+    "wait": checks.seconds,
 }
 TASK_CHECKS: dict[str, checks.Check] = {
     **_SHARED_CHECKS,
-    "name": optional(checks.label),
-    "retry": optional(check_retry),
-    "run_in": optional(lambda name, value: checks.one_of(name, value, ("thread", "process"))),
+    "name": checks.label,
+    "retry": check_retry,
+    "run_in": lambda name, value: checks.one_of(name, value, ("thread", "process")),
 }
 JOB_CHECKS: dict[str, checks.Check] = {
     **_SHARED_CHECKS,
-    "tenant": optional(checks.label),
-    "delay": optional(checks.seconds),
-    "at": optional(checks.instant),
-    "key": optional(checks.label),
-    "debounce": optional(checks.positive_seconds),
-    "after": optional(_check_after),
+    "tenant": checks.label,
+    "delay": checks.seconds,
+    "at": checks.instant,
+    "key": checks.label,
+    "debounce": checks.positive_seconds,
+    "after": _check_after,
 }
 
 # A job that has no other options needs no extras.

@@ -35,11 +35,11 @@ class Submitter(Generic[P, R]):
         self._options = options
         self._priority: int = options.get("priority") or 0
         self._tenant: str | None = options.get("tenant")
-        self._lane: str = options.get("lane") or DEFAULT_LANE
-        if self._lane not in self._core.settings.slots:
-            self._lane = checks.one_of("lane", self._lane, self._core.settings.slots)
+        self._lane = DEFAULT_LANE
+        if lane := options.get("lane"):
+            self._lane = checks.one_of("lane", lane, self._core.settings.slots)
         self._plain = PLAIN.issuperset(options)
-        if not self._plain:
+        if not self._plain and len(options) > 1:
             check_together(options)
 
     def __repr__(self) -> str:
@@ -53,7 +53,7 @@ class Submitter(Generic[P, R]):
 
     def options(self, **options: Unpack[JobOptions]) -> Submitter[P, R]:
         """The same task with these options on top of its present ones."""
-        given = checks.keywords("options()", options, JOB_CHECKS)
+        given = checks.keywords("options()", options, JOB_CHECKS, or_none=True)
         return Submitter(self._definition, self._options | given if self._options else given)
 
     async def submit(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
@@ -68,16 +68,18 @@ class Submitter(Generic[P, R]):
         job: Job[R] = Job(
             definition, args, kwargs or None, self._lane, self._priority, self._tenant
         )
-        if (
+        bounded = True
+        if not (
             self._plain
             and core.express_loop is get_running_loop()
             and not definition.limits
             and CURRENT.get() is None
-            and core.telemetry.observer() is None
-            and core.backend.offer(job)
         ):
-            return job
-        return (await core.here("submit()").intake.submit([job], self._options))[0]
+            bounded = core.here("submit()").intake.receive((job,), self._options)
+        if core.telemetry.observer() is None and (accepted := core.backend.offer(job, bounded)):
+            return accepted  # type: ignore[return-value]
+        assert core.engine
+        return (await core.engine.intake.admit([job], self._options, bounded))[0]
 
     async def submit_many(self, calls: Iterable[tuple[Any, ...] | list[Any]]) -> list[Job[R]]:
         """Submit a job for each tuple of positional arguments, in order.
@@ -88,13 +90,15 @@ class Submitter(Generic[P, R]):
         intake = self._core.here("submit_many()").intake
         jobs = []
         for args in calls:
-            if not isinstance(args, tuple | list):
+            if not isinstance(args, (tuple, list)):
                 raise TypeError(
                     f"submit_many() takes a tuple of arguments for each job, not a "
                     f"{type(args).__name__}; for one argument, write [(x,) for x in values]"
                 )
             jobs.append(self._new_job(tuple(args), None))
-        return await intake.submit(jobs, self._options) if jobs else []
+        if not jobs:
+            return []
+        return await intake.admit(jobs, self._options, intake.receive(jobs, self._options))
 
     def submit_sync(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
         """Like `submit`, but blocks the calling thread, which must not be the loop's."""

@@ -107,8 +107,8 @@ class DurableBackend:
             self._handles.wake_all()
         return []
 
-    def offer(self, job: Record) -> bool:
-        return False
+    def offer(self, job: Record, bounded: bool) -> Record | None:
+        return None
 
     def check(self, job: Record) -> None:
         job.body = self._bodies.encode(job)

@@ -15,8 +15,8 @@ class RehearsalBackend(LocalBackend):
         super().__init__(settings, clock, host)
         self._bodies = Bodies(settings)
 
-    def offer(self, job: Record) -> bool:
-        return False
+    def offer(self, job: Record, bounded: bool) -> Record | None:
+        return None
 
     def check(self, job: Record) -> None:
         _, (job.args, job.kwargs) = self._bodies.decode(job.definition, self._bodies.encode(job))

@@ -69,20 +69,10 @@ class LocalBackend:
         left = sorted(self._flow.unfinished(), key=lambda job: job.number)
         return [self._flow.bury(job, stranded(job)) for job in left]
 
-    def offer(self, job: Record) -> bool:
-        try:
-            lane = self._flow.lanes[job.lane]
-        except KeyError:
-            return False
-        room = lane.room
-        if room.free <= 0 or lane.share:
-            return False
-        room.free -= 1
-        job.submitted = self._now()
-        lane.order.push(job, job.priority, job.tenant)
-        if lane.wake:
-            lane.call_pool()
-        return True
+    def offer(self, job: Record, bounded: bool) -> Record | None:
+        if job.extras and job.extras.after:
+            self.check(job)
+        return self._flow.offer(job, bounded)
 
     def check(self, job: Record) -> None:
         if job.extras and job.extras.after:
@@ -94,21 +84,12 @@ class LocalBackend:
     async def admit(
         self, jobs: Sequence[Record], admission: Admission, accepted: list[Record]
     ) -> None:
-        flow, began = self._flow, len(accepted)
-        for job in jobs[began:] if began else jobs:
+        for job in jobs[len(accepted) :]:
             if self._closed:
                 raise refusals.stopping()
-            lane = flow.lanes[job.lane]
-            if job.extras and (holder := flow.merge(job)):
-                job = holder
-            elif not admission.bounded:
-                if lane.unfinished >= self._settings.job_limit:
-                    raise refusals.full(job, self._settings, "max_jobs")
-                flow.accept(job)
-            elif bound := lane.bound_reached(job):
-                job = await self._admit_later(job, admission.wait, bound)
-            else:
-                flow.accept(job)
+            job = self._flow.offer(job, admission.bounded) or await self._admit_later(
+                job, admission
+            )
             accepted.append(job)
             if not len(accepted) % _SUBMITS_PER_TURN:
                 await asyncio.sleep(0)
@@ -235,9 +216,11 @@ class LocalBackend:
     async def remove_schedule(self, name: str) -> bool:
         return self._schedules.pop(name, None) is not None
 
-    async def _admit_later(self, job: Record, wait: float | None, bound: str) -> Record:
-        flow = self._flow
-        if wait == 0:
+    async def _admit_later(self, job: Record, admission: Admission) -> Record:
+        flow, wait = self._flow, admission.wait
+        bound = flow.lanes[job.lane].bound_reached(job) if admission.bounded else "max_jobs"
+        assert bound
+        if wait == 0 or not admission.bounded:
             raise refusals.full(job, self._settings, bound)
         try:
             async with self._clock.timeout(wait), flow.lanes[job.lane].reservation(job):

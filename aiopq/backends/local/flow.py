@@ -59,6 +59,7 @@ class Flow:
             self.chores,
             self._queue,
         )
+        self._job_limit = settings.job_limit
         self._delayed: dict[Record, Timer] = {}
 
     def unfinished(self) -> Iterator[Record]:
@@ -69,6 +70,17 @@ class Flow:
             self.dependencies.awaiting,
             self._delayed,
         )
+
+    def offer(self, job: Record, bounded: bool) -> Record | None:
+        """Take in a new job if there is room. Return it, or the job that has its key."""
+        if (lane := self.lanes.get(job.lane)) is None:
+            return None
+        if job.extras and (holder := self.merge(job)):
+            return holder
+        if lane.bound_reached(job) if bounded else lane.unfinished >= self._job_limit:
+            return None
+        self.accept(job)
+        return job
 
     def accept(self, job: Record) -> None:
         """Take in a new job, whether or not there is room. Its `after` holds records."""
