@@ -26,10 +26,19 @@ PLACES = 2**46  # With DEEPEST, a place ahead still fits a double, which is all 
 next_number = count().__next__
 _ID_BASE = time.time_ns() // 1000
 
+_RANDOM_BYTES, _IDS_PER_DRAW = 9, 256
+_drawn: list[str] = []  # A system call for each id would be slow, and give up the GIL.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_drawn.clear)
+
 
 def make_id(microseconds: int) -> str:
     """An id sorts by age, which lets a listing go on after a job that is gone."""
-    return f"{microseconds:014x}{os.urandom(9).hex()}"
+    while True:
+        try:
+            return f"{microseconds:014x}{_drawn.pop()}"
+        except IndexError:
+            _drawn.extend(os.urandom(_RANDOM_BYTES * _IDS_PER_DRAW).hex(" ", _RANDOM_BYTES).split())
 
 
 @dataclass(slots=True, eq=False)

@@ -1,5 +1,7 @@
 import asyncio
 import gc
+import subprocess
+import sys
 import weakref
 from datetime import UTC, datetime, timedelta
 
@@ -218,3 +220,22 @@ async def test_a_failure_carries_its_letter_and_its_cause(scheduler):
     assert (await failure_of(scheduler.job(job.id))).letter.error == failure.letter.error
     status = await job.status()
     assert (status.reason, status.error) == ("failed", "ValueError: no such user")
+
+
+def test_a_forked_process_makes_ids_of_its_own():
+    script = """if True:
+        import asyncio, os, aiopq
+        scheduler = aiopq.Scheduler()
+
+        @scheduler.task
+        async def work(): ...
+
+        async def show_an_id():
+            async with scheduler:
+                os.write(1, f"{(await work.submit()).id} ".encode())
+
+        asyncio.run(show_an_id())
+        os.fork()
+        asyncio.run(show_an_id())
+        """
+    assert len(set(subprocess.check_output([sys.executable, "-c", script]).split())) == 3

@@ -1,17 +1,13 @@
-"""Ids for stored jobs. They have the form of `make_id`'s, by the store's clock."""
+"""Ids for stored jobs, by the store's clock."""
 
-import secrets
 from collections.abc import Callable, Iterator
 
-_RANDOM_BYTES, _IDS_PER_DRAW = 9, 256
+from aiopq.jobs.record import make_id
 
 
 def new_ids(epoch: Callable[[], float]) -> Iterator[str]:
     """One process's ids always increase."""
     latest = 0
     while True:
-        # A system call for each id would be a tenth of a submit's cost.
-        drawn = secrets.token_bytes(_RANDOM_BYTES * _IDS_PER_DRAW).hex(" ", _RANDOM_BYTES)
-        for random in drawn.split():
-            latest = max(latest + 1, int(epoch() * 1_000_000))
-            yield f"{latest:014x}{random}"
+        latest = max(latest + 1, int(epoch() * 1_000_000))
+        yield make_id(latest)
