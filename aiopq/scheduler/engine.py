@@ -22,6 +22,7 @@ from aiopq.scheduler.nesting import Nesting
 from aiopq.scheduler.pool import Pool
 from aiopq.scheduler.reporter import Reporter
 from aiopq.scheduler.supervisor import Supervisor
+from aiopq.scheduler.threads import THREADS, Threads
 from aiopq.scheduler.timetable import Timetable
 from aiopq.telemetry.gauges import gauges_of
 from aiopq.timers.heap import Callbacks
@@ -42,6 +43,7 @@ class Engine:
         self.loop = asyncio.get_running_loop()
         self.context = copy_context()
         self.context.run(CURRENT.set, None)
+        self.context.run(THREADS.set, Threads(self.loop))
         self.open = False  # The backend takes calls.
         self.stopping = False
         self.pools: dict[str, Pool] = {}
@@ -134,6 +136,7 @@ class Engine:
             for resource in core.resources:
                 await stack.enter_async_context(resource._opened())
             stack.push_async_callback(self.supervisor.stop)
+            stack.push_async_callback(THREADS.get().close)
             await core.backend.open()
             self.pools = {lane: Pool(core, self, lane) for lane in core.settings.slots}
             self.open = True

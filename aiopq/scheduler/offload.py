@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-import math
 import os
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -15,11 +14,11 @@ from anyio.lowlevel import RunVar
 
 from aiopq.jobs.record import Record
 from aiopq.scheduler.current import CURRENT
+from aiopq.scheduler.threads import THREADS
 
 # The jobs whose attempt is in a thread just now, where nothing can stop it.
 IN_THREADS: set[Record] = set()
 
-_threads: RunVar[anyio.CapacityLimiter] = RunVar("aiopq.threads")
 _processes: RunVar[anyio.CapacityLimiter] = RunVar("aiopq.processes")
 
 
@@ -28,17 +27,13 @@ def is_async(function: Callable[..., Any]) -> bool:
 
 
 def in_thread(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
-    import anyio.to_thread  # Slow to import, and most programs do without
-
     async def call(*args: Any, **kwargs: Any) -> Any:
-        # The slots bound the threads. anyio's default limiter is that of FastAPI's endpoints.
-        limiter = _limiter(_threads, math.inf)
         work, job = partial(function, *args, **kwargs), CURRENT.get()
         if job:
             _ = job.id  # Made on first use, and that must happen on the loop.
             IN_THREADS.add(job)
         try:
-            value = await anyio.to_thread.run_sync(work, limiter=limiter)
+            value = await THREADS.get().run(work)
         finally:
             IN_THREADS.discard(job)
         if not inspect.iscoroutine(value):
