@@ -14,6 +14,8 @@ from aiopq.jobs.retry import Retry
 from aiopq.jobs.states import QUEUED, Reason, State
 
 if TYPE_CHECKING:
+    from opentelemetry.trace import SpanContext
+
     from aiopq.jobs.views import DeadLetter, Progress
     from aiopq.queue.waiters import Waiters
     from aiopq.timers.heap import Timer
@@ -69,7 +71,7 @@ class Extras:
     after: tuple[Record | str, ...] = ()
     gates: tuple[GateName, ...] = ()
     carried: Mapping[str, Any] | None = None
-    trace: dict[str, str] | None = None
+    trace: SpanContext | None = None  # That of its send span
     detached: bool = False  # It starts a trace of its own.
 
     # While it waits.
@@ -89,7 +91,7 @@ class Extras:
     progress: Progress | None = None
     interrupted: Reason | None = None
     span: Any = None  # That of its latest attempt
-    trace_root: Any = None
+    trace_root: SpanContext | None = None
     token: str = ""
     unusable: tuple[Reason, Exception] | None = None  # Why a stored job cannot run here
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, overload
 
+from opentelemetry.trace import SpanContext, format_trace_id
+
 from aiopq.jobs.states import Reason, State
 
 NAMED_DEPENDENCIES = 5
@@ -199,8 +201,8 @@ def utc(epoch: float | None) -> datetime | None:
     return None if epoch is None else datetime.fromtimestamp(epoch, UTC)
 
 
-def trace_id_of(carrier: dict[str, str] | None) -> str | None:
-    return carrier["traceparent"].split("-")[1] if carrier else None
+def trace_id_of(sent: SpanContext | None) -> str | None:
+    return format_trace_id(sent.trace_id) if sent else None
 
 
 def describe_dependencies(ids: Iterable[str], count: int) -> str:

@@ -78,7 +78,7 @@ class Intake:
         accepted: list[Any] = []
         try:
             if observer:
-                with observer.sending(jobs):
+                with observer.sending(jobs, accepted):
                     await admit(jobs, admission, accepted)
             else:
                 await admit(jobs, admission, accepted)

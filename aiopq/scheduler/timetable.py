@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from aiopq.errors import StoreUnavailable
+from aiopq.jobs.record import Record
 from aiopq.jobs.schedule import Schedule
 from aiopq.jobs.states import FINAL
 from aiopq.jobs.views import utc
@@ -163,7 +164,17 @@ class Timetable:
             if schedule.overlap or not await self._is_unfinished(schedule.last_job):
                 run = backend.new_run(schedule)
             moved = schedule.ticked(now, run.id if run else None)
-        return moved.next_run if await backend.save_schedule(moved, run) else now
+        return moved.next_run if await self._save(moved, run) else now
+
+    async def _save(self, schedule: Schedule, run: Record | None) -> bool:
+        save, observer = self._core.backend.save_schedule, self._core.telemetry.observer()
+        if not (run and observer):
+            return await save(schedule, run)
+        accepted: list[Record] = []
+        with observer.sending([run], accepted, root=True):
+            if await save(schedule, run):
+                accepted.append(run)
+        return bool(accepted)
 
     async def _is_unfinished(self, job_id: str | None) -> bool:
         backend = self._core.backend

@@ -1,5 +1,8 @@
 """The attributes that spans and metrics share."""
 
+from collections.abc import Mapping
+from functools import lru_cache
+
 
 def operation(name: str, kind: str, task: str) -> dict[str, str]:
     return {
@@ -8,6 +11,13 @@ def operation(name: str, kind: str, task: str) -> dict[str, str]:
         "messaging.operation.type": kind,
         "messaging.destination.name": task,
     }
+
+
+@lru_cache(maxsize=1024)
+def outcome(name: str, task: str, error: str | None) -> Mapping[str, str]:
+    """The attributes of the conventions' own metrics."""
+    attributes = operation(name, name, task)
+    return {**attributes, "error.type": error} if error else attributes
 
 
 def priority_class(priority: int) -> str:

@@ -1,11 +1,14 @@
 """The counters and histograms. Ids, keys and tenants are never among their attributes."""
 
+from functools import partial
+
 from opentelemetry.metrics import Histogram, MeterProvider
 
 from aiopq.jobs.census import POISONOUS
 from aiopq.jobs.record import Record
 from aiopq.jobs.states import Reason
-from aiopq.telemetry.attributes import operation, priority_class
+from aiopq.telemetry.attributes import outcome, priority_class
+from aiopq.telemetry.tally import tally_of
 
 _BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10)
 _WAIT_BUCKETS = (0.001, *_BUCKETS, 30, 60, 300, 900, 3600)
@@ -14,7 +17,7 @@ _WAIT_BUCKETS = (0.001, *_BUCKETS, 30, 60, 300, 900, 3600)
 class Instruments:
     def __init__(self, provider: MeterProvider, scheduler: str) -> None:
         meter = provider.get_meter("aiopq")
-        count = meter.create_counter
+        count, tally = meter.create_counter, partial(tally_of, provider)
 
         def seconds(name: str, about: str, buckets: tuple[float, ...] = _BUCKETS) -> Histogram:
             return meter.create_histogram(
@@ -22,8 +25,8 @@ class Instruments:
             )
 
         self._scheduler = scheduler
-        self._sent = count("messaging.client.sent.messages", "{message}", "Jobs submitted")
-        self._consumed = count("messaging.client.consumed.messages", "{message}", "Attempts made")
+        self._sent = tally("send", "messaging.client.sent.messages", "Jobs submitted")
+        self._consumed = tally("process", "messaging.client.consumed.messages", "Attempts made")
         self._rejections = count("aiopq.rejections", "{job}", "Submits that found no room")
         self._retries = count("aiopq.retries", "{job}", "Failed attempts that are retried")
         self._poison = count("aiopq.poison", "{job}", "Jobs that died of their own failures")
@@ -32,17 +35,15 @@ class Instruments:
         self._wait_time = seconds("aiopq.time_in_queue", "Time from ready to start", _WAIT_BUCKETS)
 
     def sent(self, job: Record, count: int, seconds: float, error: str | None) -> None:
-        attributes = self._operation(job, "send", error)
-        self._sent.add(count, attributes)
-        self._send_time.record(seconds, attributes)
+        self._sent.add(count, task := job.definition.name, error)
+        self._send_time.record(seconds, outcome("send", task, error))
 
     def dispatched(self, job: Record, waited: float) -> None:
         self._wait_time.record(waited, self._about(job))
 
     def processed(self, job: Record, seconds: float, error: str | None) -> None:
-        attributes = self._operation(job, "process", error)
-        self._consumed.add(1, attributes)
-        self._run_time.record(seconds, attributes)
+        self._consumed.add(1, task := job.definition.name, error)
+        self._run_time.record(seconds, outcome("process", task, error))
 
     def rejected(self, job: Record) -> None:
         self._rejections.add(1, self._about(job))
@@ -53,10 +54,6 @@ class Instruments:
     def died(self, job: Record, reason: Reason) -> None:
         if reason in POISONOUS:
             self._poison.add(1, {**self._about(job), "messaging.aiopq.reason": reason})
-
-    def _operation(self, job: Record, name: str, error: str | None) -> dict[str, str]:
-        attributes = operation(name, name, job.definition.name)
-        return {**attributes, "error.type": error} if error else attributes
 
     def _about(self, job: Record) -> dict[str, str]:
         return {

@@ -1,11 +1,9 @@
 """What each step of a job's life shows as."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from functools import partial
+from collections.abc import Callable, Sequence
 
 from opentelemetry.metrics import MeterProvider
-from opentelemetry.trace import Span, TracerProvider
+from opentelemetry.trace import TracerProvider
 
 from aiopq.jobs.decide import Verdict
 from aiopq.jobs.record import Record, ready_since
@@ -13,8 +11,24 @@ from aiopq.jobs.settings import Settings
 from aiopq.jobs.views import DeadLetter
 from aiopq.telemetry.attributes import error_type
 from aiopq.telemetry.metrics import Instruments
-from aiopq.telemetry.spans import Spans, end_span
+from aiopq.telemetry.spans import Spans, end_process, end_send, end_span
 from aiopq.timers.clock import Clock
+
+
+class Operation:
+    """Times a block, and names its error. OpenTelemetry's own take a cancellation for success."""
+
+    __slots__ = ("_began", "_clock", "_end")
+
+    def __init__(self, clock: Clock, end: Callable[[float, str | None], object]) -> None:
+        self._clock = clock
+        self._end = end
+
+    def __enter__(self) -> None:
+        self._began = self._clock.now()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._end(self._clock.now() - self._began, None if error is None else error_type(error))
 
 
 class Observer:
@@ -31,10 +45,19 @@ class Observer:
         self.instruments = Instruments(meters, settings.name) if meters else None
         self._clock = clock
 
-    def sending(self, jobs: Sequence[Record]) -> AbstractContextManager[None]:
-        span = self._spans.begin_send(jobs) if self._spans else None
-        record = partial(self.instruments.sent, jobs[0], len(jobs)) if self.instruments else None
-        return self._operation(span, record)
+    def sending(
+        self, jobs: Sequence[Record], accepted: Sequence[Record], *, root: bool = False
+    ) -> Operation:
+        """By its end, `accepted` has the jobs that are in, or the holders of their keys."""
+        span = self._spans and self._spans.begin_send(jobs, root)
+
+        def end(seconds: float, error: str | None) -> None:
+            if span:
+                end_send(span, jobs, accepted, error)
+            if self.instruments and (accepted or error):  # Or another process made the tick.
+                self.instruments.sent(jobs[0], len(jobs), seconds, error)
+
+        return Operation(self._clock, end)
 
     def dispatched(self, job: Record, reserved_turn: bool) -> None:
         waited = _time_in_queue(job)
@@ -43,10 +66,16 @@ class Observer:
         if self.instruments:
             self.instruments.dispatched(job, waited)
 
-    def processing(self, job: Record) -> AbstractContextManager[None]:
-        span = self._spans.begin_process(job, _time_in_queue(job)) if self._spans else None
-        record = partial(self.instruments.processed, job) if self.instruments else None
-        return self._operation(span, record)
+    def processing(self, job: Record) -> Operation:
+        span = self._spans and self._spans.begin_process(job, _time_in_queue(job))
+
+        def end(seconds: float, error: str | None) -> None:
+            if span:
+                end_process(span, job, error)
+            if self.instruments:
+                self.instruments.processed(job, seconds, error)
+
+        return Operation(self._clock, end)
 
     def abandoned(self, job: Record) -> None:
         """The scheduler stops without waiting for this attempt."""
@@ -68,25 +97,9 @@ class Observer:
         if self.instruments:
             self.instruments.rejected(job)
 
-    def hook(self, name: str, parent: object) -> AbstractContextManager[None]:
-        return self._operation(self._spans.begin_hook(name, parent) if self._spans else None, None)
-
-    @contextmanager
-    def _operation(
-        self, span: Span | None, record: Callable[[float, str | None], None] | None
-    ) -> Iterator[None]:
-        # OpenTelemetry's own context managers take a cancellation for success.
-        began, error = self._clock.now(), None
-        try:
-            yield
-        except BaseException as raised:
-            error = error_type(raised)
-            raise
-        finally:
-            if span:
-                end_span(span, error)
-            if record:
-                record(self._clock.now() - began, error)
+    def hook(self, name: str, parent: object) -> Operation:
+        span = self._spans and self._spans.begin_hook(name, parent)
+        return Operation(self._clock, lambda _, error: end_span(span, error) if span else None)
 
 
 def _time_in_queue(job: Record) -> float:

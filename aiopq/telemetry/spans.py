@@ -2,13 +2,19 @@
 
 import time
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 from opentelemetry import context, trace
 from opentelemetry.context import Context
-from opentelemetry.trace import Link, Span, SpanKind, StatusCode, TracerProvider
-from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+from opentelemetry.trace import (
+    Link,
+    NonRecordingSpan,
+    Span,
+    SpanContext,
+    SpanKind,
+    StatusCode,
+    TracerProvider,
+)
 
 from aiopq.jobs.decide import Verdict
 from aiopq.jobs.record import Record
@@ -16,8 +22,8 @@ from aiopq.jobs.settings import Settings
 from aiopq.jobs.views import DeadLetter
 from aiopq.telemetry.attributes import operation, priority_class
 
-# Not the global propagator: that would take the request's baggage along as well.
-_W3C = TraceContextTextMapPropagator()
+_NO_PARENT = Context()
+_ID = "messaging.message.id"
 
 
 class Spans:
@@ -26,48 +32,45 @@ class Spans:
         self._policy = type(settings.policy).__name__.lower()
         self._always_link = settings.trace == "link"
 
-    def begin_send(self, jobs: Sequence[Record]) -> Span:
+    def begin_send(self, jobs: Sequence[Record], root: bool) -> Span:
         """One span for all the jobs. Its context travels with each."""
-        attributes = self._attributes(jobs[0], "send", "send")
+        attributes = _attributes(jobs[0], "send", "send")
         if len(jobs) > 1:
-            del attributes["messaging.message.id"]
             attributes["messaging.batch.message_count"] = len(jobs)
         name = f"send {jobs[0].definition.name}"
-        span = self._tracer.start_span(name, kind=SpanKind.PRODUCER, attributes=attributes)
-        carrier: dict[str, str] = {}
-        _W3C.inject(carrier, trace.set_span_in_context(span))
-        for job in jobs:
-            job.extend().trace = carrier or None
+        parent = _NO_PARENT if root else None
+        span = self._tracer.start_span(name, parent, SpanKind.PRODUCER, attributes)
+        if (sent := span.get_span_context()).is_valid:
+            for job in jobs:
+                job.extend().trace = sent
         return span
 
     def dispatch(self, job: Record, waited: float, reserved_turn: bool) -> None:
         extras, now = job.extend(), time.time_ns()
-        parent, links = self._origin(job)
+        attributes = _attempt_attributes(job, "dispatch", "receive", waited)
+        attributes["messaging.aiopq.policy"] = self._policy
+        attributes["messaging.aiopq.reserved_turn"] = reserved_turn
+        parent = self._parent(job)
         span = self._tracer.start_span(
             f"dispatch {job.definition.name}",
-            parent,
+            _below(parent),
             SpanKind.CLIENT,
-            links=() if parent else links,
-            start_time=now - int(waited * 1e9),
-            attributes={
-                **self._attempt_attributes(job, "dispatch", "receive", waited),
-                "messaging.aiopq.policy": self._policy,
-                "messaging.aiopq.reserved_turn": reserved_turn,
-            },
+            attributes,
+            () if parent else _links(job),
+            now - int(waited * 1e9),
         )
         span.end(now)
         extras.span = None
         if not parent:  # It is the root of a new trace, which the job's further spans continue.
-            extras.trace_root = trace.set_span_in_context(span, Context())
+            extras.trace_root = span.get_span_context()
 
     def begin_process(self, job: Record, waited: float) -> Span:
-        parent, links = self._origin(job)
         span = job.extend().span = self._tracer.start_span(
             f"process {job.definition.name}",
-            parent,
+            _below(self._parent(job)),
             SpanKind.CONSUMER,
-            self._attempt_attributes(job, "process", "process", waited),
-            links,
+            _attempt_attributes(job, "process", "process", waited),
+            _links(job),  # The conventions ask for it even where it repeats the parent.
         )
         return _make_current(span)
 
@@ -79,63 +82,47 @@ class Spans:
         return self._mark(job, "dead_letter", letter.reason, {"attempts": letter.attempts})
 
     def begin_hook(self, name: str, parent: object) -> Span:
-        within = trace.set_span_in_context(parent, Context()) if isinstance(parent, Span) else None
+        within = _below(parent.get_span_context()) if isinstance(parent, Span) else None
         attributes = {"messaging.system": "aiopq"}
         return _make_current(self._tracer.start_span(f"hook {name}", within, attributes=attributes))
 
     def _mark(self, job: Record, name: str, reason: str, details: dict[str, Any]) -> Span:
         """A span without duration, below the attempt that led to it if there was one."""
-        parent, links = self._origin(job)
-        if job.more.span:
-            parent = trace.set_span_in_context(job.more.span, Context())
-        attributes = self._attributes(job, name, "settle")
+        parent = job.more.span.get_span_context() if job.more.span else self._parent(job)
+        attributes = _attributes(job, name, "settle")
+        attributes[_ID] = job.id
         for key, value in {**details, "reason": reason}.items():
             attributes[f"messaging.aiopq.{key}"] = value
         span = self._tracer.start_span(
             f"{name} {job.definition.name}",
-            parent,
+            _below(parent),
             SpanKind.CLIENT,
-            attributes=attributes,
-            links=() if parent else links,
+            attributes,
+            () if parent else _links(job),
         )
         span.end()
         return span
 
-    def _origin(self, job: Record) -> tuple[Context, list[Link]]:
-        """The parent of the job's spans, empty for a new trace, and a link to its submit."""
+    def _parent(self, job: Record) -> SpanContext | None:
+        """The parent of the job's spans, or None if the next one starts a new trace."""
         more = job.more
-        sent = _context_of(tuple(more.trace.items())) if more.trace else Context()
-        links = [Link(trace.get_current_span(sent).get_span_context())] if sent else []
-        if more.detached or self._always_link:
-            sent = Context()
-        return more.trace_root or sent, links
-
-    def _attributes(self, job: Record, name: str, kind: str) -> dict[str, Any]:
-        attributes: dict[str, Any] = {
-            **operation(name, kind, job.definition.name),
-            "messaging.message.id": job.id,
-            "messaging.aiopq.lane": job.lane,
-            "messaging.aiopq.priority": job.priority,
-            "messaging.aiopq.priority_class": priority_class(job.priority),
-        }
-        if job.tenant is not None:
-            attributes["messaging.aiopq.tenant_id"] = job.tenant
-        return attributes
-
-    def _attempt_attributes(
-        self, job: Record, name: str, kind: str, waited: float
-    ) -> dict[str, Any]:
-        return {
-            **self._attributes(job, name, kind),
-            "messaging.aiopq.time_in_queue_ms": waited * 1000,
-            "messaging.aiopq.retry_count": job.attempt - 1,
-        }
+        return more.trace_root or (None if more.detached or self._always_link else more.trace)
 
 
-@lru_cache(maxsize=256)
-def _context_of(carrier: tuple[tuple[str, str], ...]) -> Context:
-    """Each of a job's spans asks for it, and parsing it is slow."""
-    return _W3C.extract(dict(carrier), Context())
+def end_send(
+    span: Span, jobs: Sequence[Record], accepted: Sequence[Record], error: str | None
+) -> None:
+    """Only now is the id known: where a key is taken, it is that of the key's holder."""
+    if len(jobs) == 1 and accepted:
+        span.set_attribute(_ID, accepted[0].id)
+    elif len(jobs) == 1 and error and jobs[0].known_id:  # The store may have it all the same.
+        span.set_attribute(_ID, jobs[0].id)
+    end_span(span, error)
+
+
+def end_process(span: Span, job: Record, error: str | None) -> None:
+    end_span(span, error)
+    job.extend().span = NonRecordingSpan(span.get_span_context())  # The job may be kept for long.
 
 
 def end_span(span: Span, error: str | None) -> None:
@@ -144,6 +131,32 @@ def end_span(span: Span, error: str | None) -> None:
             span.set_attribute("error.type", error)
             span.set_status(StatusCode.ERROR)
         span.end()
+
+
+def _attributes(job: Record, name: str, kind: str) -> dict[str, Any]:
+    attributes: dict[str, Any] = operation(name, kind, job.definition.name)
+    attributes["messaging.aiopq.lane"] = job.lane
+    attributes["messaging.aiopq.priority"] = job.priority
+    attributes["messaging.aiopq.priority_class"] = priority_class(job.priority)
+    if job.tenant is not None:
+        attributes["messaging.aiopq.tenant_id"] = job.tenant
+    return attributes
+
+
+def _attempt_attributes(job: Record, name: str, kind: str, waited: float) -> dict[str, Any]:
+    attributes = _attributes(job, name, kind)
+    attributes[_ID] = job.id
+    attributes["messaging.aiopq.time_in_queue_ms"] = waited * 1000
+    attributes["messaging.aiopq.retry_count"] = job.attempt - 1
+    return attributes
+
+
+def _below(parent: SpanContext | None) -> Context:
+    return trace.set_span_in_context(NonRecordingSpan(parent), _NO_PARENT) if parent else _NO_PARENT
+
+
+def _links(job: Record) -> Sequence[Link]:
+    return [Link(sent)] if (sent := job.more.trace) else ()
 
 
 def _make_current(span: Span) -> Span:

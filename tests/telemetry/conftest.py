@@ -89,9 +89,9 @@ def observed(spans, metrics):
     async def fail(*args, **kwargs):
         raise ValueError("no luck")
 
-    def observed(*url, **options):
+    def observed(make=aiopq.Scheduler, **options):
         providers = {"tracer_provider": spans.provider, "meter_provider": metrics.provider}
-        scheduler = aiopq.Scheduler(*url, **providers | options)
+        scheduler = make(**providers | options)
         for function in work, fail:
             scheduler.task(function, name=function.__name__)
         return scheduler

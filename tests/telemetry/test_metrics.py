@@ -101,6 +101,7 @@ async def test_metrics_need_no_tracer_and_count_batches_dependents_and_ticks(
         assert metrics.values("messaging.client.sent.messages", by=TASK) == {"work": 4}
         await scheduler.schedules.put("often", work, every=1)
         await clock.advance(2)
+    assert metrics.values("messaging.client.sent.messages", by=TASK) == {"work": 6}
     assert metrics.values("messaging.client.consumed.messages", by=TASK) == {"work": 6}
     assert not spans.started
 
@@ -165,3 +166,10 @@ async def test_an_exporter_gets_the_last_figures_while_the_loop_is_blocked(obser
         exporter.start()
         exporter.join(10)  # As a provider's shutdown() does when it is called on the loop
     assert seen == [{"default": 1}] * 2
+
+
+async def test_schedulers_that_share_a_provider_add_to_the_same_counters(observed, metrics):
+    for total in 1, 2:
+        async with observed() as scheduler:
+            await scheduler.tasks["work"].submit()
+        assert metrics.values("messaging.client.sent.messages", by=TASK) == {"work": total}

@@ -171,13 +171,15 @@ async def test_a_replay_starts_a_new_trace_with_a_link(observed, spans):
     assert linked(spans.named("process fail")[1]) == [spans.one("send fail").context.span_id]
 
 
-async def test_each_tick_of_a_schedule_is_a_trace_of_its_own(observed, spans):
+async def test_each_tick_of_a_schedule_starts_a_new_trace_with_a_link(observed, spans):
     scheduler = observed()
     with spans.start("start-up"):
         async with scheduler.testing() as clock:
             await scheduler.schedules.put("often", scheduler.tasks["work"], every=10)
             await clock.advance(20)
-    assert spans.traces() == ["start-up", OWN_TRACE, OWN_TRACE]
+    assert spans.traces() == ["start-up", *["send work", OWN_TRACE] * 2]
+    sends = [[span.context.span_id] for span in spans.named("send work")]
+    assert list(map(linked, spans.named("dispatch work"))) == sends
 
 
 async def test_jobs_behind_a_limit_each_run_once_in_the_trace_of_their_request(observed, spans):

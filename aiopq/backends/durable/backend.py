@@ -230,13 +230,17 @@ class DurableBackend:
             version=saved.version,
             text=rows.schedule_text(saved),
             due=None if schedule.declared else rows.milliseconds(schedule.next_run),
-            job=run and {**schedule.template["row"], "id": run.id},
+            job=run and rows.row_of_run(schedule, run),
             body=run and schedule.template["body"],
         )
         return bool(answer)
 
     def new_run(self, schedule: Schedule) -> Record:
-        return self._host.new_handle(next(self._ids))
+        row = schedule.template["row"]
+        definition = self._host.definition(row["task"])
+        run = Record(definition, (), None, row["lane"], row["priority"], row.get("tenant"))
+        run.known_id = next(self._ids)
+        return run
 
     async def remove_schedule(self, name: str) -> bool:
         return bool(await self._link.outbox.ask("remove_schedule", name=name))

@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from aiopq.backends.durable.bodies import Arguments
+from aiopq.backends.durable.traces import headers_of, parse_trace
 from aiopq.backends.durable.wire import Census, LaneCensus, Row, Terms
 from aiopq.jobs.census import lane_stats
 from aiopq.jobs.limits import GateName, describe
@@ -69,7 +70,7 @@ def row_of(job: Record, bounded: bool) -> Row:
         if extras.gates:
             row["gates"] = list(map(gate_text, extras.gates))
         if extras.trace:
-            row["trace"] = extras.trace
+            row["trace"] = headers_of(extras.trace)
         if extras.detached:
             row["detached"] = True
         if extras.expires_at is not None:
@@ -88,6 +89,13 @@ def row_of(job: Record, bounded: bool) -> Row:
             terms["after"] = list(dict.fromkeys(after))
         if terms:
             row["terms"] = terms
+    return row
+
+
+def row_of_run(schedule: Schedule, run: Record) -> Row:
+    row: Row = schedule.template["row"] | {"id": run.id}
+    if run.more.trace:
+        row["trace"] = headers_of(run.more.trace)
     return row
 
 
@@ -119,7 +127,7 @@ def status_of(row: Row) -> Status:
         waiting_for=waiting_for,
         error=row.get("error"),
         reason=row.get("reason"),
-        trace_id=trace_id_of(row.get("trace")),
+        trace_id=trace_id_of(parse_trace(row.get("trace"))),
     )
 
 

@@ -9,6 +9,7 @@ from aiopq.backends.durable.last_try import LastTries
 from aiopq.backends.durable.link import Link
 from aiopq.backends.durable.outbox import Parcel
 from aiopq.backends.durable.rows import letter_of, milliseconds, parse_gate
+from aiopq.backends.durable.traces import parse_trace
 from aiopq.backends.durable.wire import Batch, Reply, Row, Stored, Upkeep
 from aiopq.backends.port import Host
 from aiopq.jobs.decide import (
@@ -140,7 +141,7 @@ class Worker:
         extras = job.extend()
         extras.token = row.get("token", "")
         if "trace" in row:
-            extras.trace = row["trace"]
+            extras.trace = parse_trace(row["trace"])
         if "detached" in row:
             extras.detached = True
         if "deadline" in row:

@@ -95,7 +95,7 @@ class LocalBackend:
                 await asyncio.sleep(0)
 
     def index(self, job: Record) -> None:
-        # A job gets its id early when it is traced, and may then still be refused.
+        # A tick's job gets its id early, and may then still be dropped.
         if hasattr(job, "submitted"):
             self._archive.by_id[job.id] = job
 
