@@ -116,6 +116,7 @@ async def test_time_moves_on_past_a_job_that_hangs():
         assert await state_of(job) == "running"
         await clock.advance(1)
         assert (await job.status()).reason == "timeout"
+        assert "raise testing(patience=)" in (await job.status()).error
 
 
 async def test_the_waits_of_callers_follow_the_clock():
@@ -211,3 +212,9 @@ async def test_bad_times_are_refused():
             with pytest.raises(ValueError, match="duration must be from 0"):
                 await clock.advance(duration)
         assert clock.now() == NOON
+
+
+async def test_a_lane_without_workers_gets_a_warning(caplog):
+    async with aiopq.Scheduler(workers=0, lanes={"express": 1}).testing():
+        [warning] = caplog.messages
+    assert "no job of the lane 'default'" in warning and "configure()" in warning

@@ -76,21 +76,25 @@ class Attempts:
             value = await self._call(job)
         except (Exception, asyncio.CancelledError) as error:
             if job.more.interrupted == "timeout":
-                raise _too_slow(timeout) from error  # Its traceback shows where the job was.
+                raise self._too_slow(timeout) from error  # Its traceback shows where the job was.
             raise
         finally:
             timer.cancel()
         if job.more.interrupted == "timeout":
-            raise _too_slow(timeout)
+            raise self._too_slow(timeout)
         return value
 
     def _time_out(self, job: Record, timeout: float) -> None:
         self._pool.interrupt(job, "timeout")
         if job.definition.in_thread and job.state == RUNNING:
             # The thread may never end. Only a retry has to wait for that; bad news need not.
-            verdict = self._decide(job, "timeout", _too_slow(timeout))
+            verdict = self._decide(job, "timeout", self._too_slow(timeout))
             if verdict.state == DEAD:
                 self._feed.forestall(job, verdict)
+
+    def _too_slow(self, timeout: float) -> TimeoutError:
+        advice = self._core.clock.timeout_advice
+        return TimeoutError(f"the attempt took longer than its timeout of {timeout:g} s{advice}")
 
     def _decide(self, job: Record, reason: Reason, error: BaseException) -> Verdict:
         retry = job.definition.retry or self._core.settings.retry
@@ -111,7 +115,3 @@ class Attempts:
 def _too_late(seconds: float, last_error: str | None) -> TimeoutError:
     history = f"; its last attempt had failed with {last_error}" if last_error else ""
     return TimeoutError(f"its turn came {seconds:.3g} s after it expired{history}")
-
-
-def _too_slow(timeout: float) -> TimeoutError:
-    return TimeoutError(f"the attempt took longer than its timeout of {timeout:g} s")

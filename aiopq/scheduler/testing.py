@@ -1,6 +1,7 @@
 """The virtual clock behind `Scheduler.testing()`."""
 
 import asyncio
+import logging
 import math
 import time
 from collections.abc import AsyncIterator, Callable
@@ -17,6 +18,8 @@ from aiopq.scheduler.current import CURRENT
 from aiopq.scheduler.engine import Engine
 from aiopq.timers.clock import Cancellable, Clock
 from aiopq.timers.heap import Callbacks
+
+logger = logging.getLogger("aiopq")
 
 _QUIET_TURNS = 12  # The longest relay of wake-ups inside the scheduler takes about half as many.
 _ROUNDING = 1e-6
@@ -48,6 +51,8 @@ class VirtualClock:
 
 
 class _Clock(Clock):
+    timeout_advice = " on the virtual clock; if it only needs real time, raise testing(patience=)"
+
     def __init__(self, core: Core, epoch: float, patience: float) -> None:
         self.now = self._read
         self._reads = 0
@@ -138,6 +143,13 @@ async def on_virtual_clock(
     core.check_stopped("testing()")
     epoch = int(time.time()) if start is None else checks.instant("start", start).timestamp()
     clock = _Clock(core, epoch, patience)
+    for lane, slots in core.settings.slots.items():
+        if not slots:
+            logger.warning(
+                "testing() will run no job of the lane %r, which has no workers; "
+                "give it some with scheduler.configure() first",
+                lane,
+            )
     real = core.backend, core.clock, core.telemetry
     core.equip(core.settings, clock, choose_test_backend)
     try:
