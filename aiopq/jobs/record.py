@@ -54,6 +54,7 @@ class Definition:
     retry: Retry | None = None  # None for the scheduler's
     timeout: float | None = None
     in_thread: bool = False
+    in_process: bool = False
     limits: list[tuple[Limit, Callable[..., object] | None]] = field(default_factory=list)
 
 

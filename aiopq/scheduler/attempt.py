@@ -12,6 +12,7 @@ from aiopq.jobs.decide import Verdict, decide, put_back
 from aiopq.jobs.record import Record
 from aiopq.jobs.states import DEAD, RUNNING, Reason
 from aiopq.scheduler.current import RunningJob
+from aiopq.scheduler.processes import HAS_CPU, with_cpu
 
 if TYPE_CHECKING:
     from aiopq.scheduler.core import Core
@@ -70,6 +71,8 @@ class Attempts:
             return await (self._call_within(job, timeout) if timeout else self._call(job))
 
     async def _call_within(self, job: Record, timeout: float) -> Any:
+        if job.definition.in_process and not HAS_CPU.get():  # That wait is not the job's fault.
+            return await with_cpu(partial(self._call_within, job, timeout))
         deadline = self._core.clock.now() + timeout
         timer = self._engine.timers.add_at(partial(self._time_out, job, timeout), deadline)
         try:

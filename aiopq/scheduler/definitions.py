@@ -8,8 +8,9 @@ from typing import Any, ParamSpec, Protocol, TypeVar, overload
 from aiopq import checks
 from aiopq.jobs.record import Definition
 from aiopq.scheduler.core import Core
-from aiopq.scheduler.offload import in_process, in_thread, is_async
+from aiopq.scheduler.offload import in_thread, is_async
 from aiopq.scheduler.options import TASK_CHECKS, check_for_schedule
+from aiopq.scheduler.processes import in_process
 from aiopq.scheduler.task import Task
 from aiopq.scheduler.timetable import Plan
 from aiopq.timers.rules import Rule
@@ -79,7 +80,7 @@ def _define(core: Core, function: Any, options: dict[str, Any]) -> Task[Any, Any
                 f"run_in= is for plain def tasks, and {name} is async: it runs on the loop"
             )
     elif run_in == "process":
-        definition.call = in_process(function)
+        definition.call, definition.in_process = in_process(function), True
     else:
         definition.call, definition.in_thread = in_thread(function), True
     if "wait" in options:

@@ -1,6 +1,8 @@
 """Functions that another process can import."""
 
 import os
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -20,3 +22,25 @@ def crash() -> None:
 def hang(pid_file: str) -> None:
     Path(pid_file).write_text(str(os.getpid()))
     time.sleep(60)
+
+
+class Picky(Exception):
+    def __init__(self, *, code: int) -> None:
+        super().__init__(f"code {code}")
+
+
+def misbehave(how: str) -> str:
+    if how == "exit":
+        sys.exit(3)
+    if how == "raise":
+        raise Picky(code=7)
+    if how == "chatter":
+        script = "import sys; print(sys.stdin.read(), 'out'); print('e' * 10**6, file=sys.stderr)"
+        subprocess.run([sys.executable, "-c", script], check=True)
+    return how
+
+
+def wait_for(flag: str) -> None:
+    Path(f"{flag}.{os.getpid()}").touch()
+    while not Path(flag).exists():
+        time.sleep(0.002)

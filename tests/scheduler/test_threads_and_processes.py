@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+import traceback
 from contextvars import ContextVar
 
 import anyio.to_thread
@@ -182,7 +183,31 @@ async def test_a_function_can_run_in_another_process(scheduler):
     assert (pid != os.getpid(), product) == (True, 42)
 
     fail = scheduler.task(process_tasks.fail, run_in="process")
-    assert (await failure_of(await fail.submit("afar"))).letter.error == "ValueError: afar"
+    failure = await failure_of(await fail.submit("afar"))
+    assert failure.letter.error == "ValueError: afar"
+    assert "raise ValueError(text)" in "".join(traceback.format_exception(failure))
+
+
+async def test_what_a_job_does_in_its_process_harms_no_later_one():
+    async with aiopq.Scheduler(workers=1) as scheduler:
+        misbehave = scheduler.task(process_tasks.misbehave, run_in="process")
+        left, picky, *rest = await misbehave.submit_many(zip(["exit", "raise", "chatter", "no"]))
+        assert (await failure_of(left)).letter.error == "SystemExit: 3"
+        assert (await failure_of(picky)).letter.error == "RuntimeError: Picky: code 7"
+        assert await results(rest) == ["chatter", "no"]
+
+
+async def test_the_wait_for_a_process_is_no_part_of_the_timeout(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 1)
+    scheduler, flag = aiopq.Scheduler(), tmp_path / "flag"
+    wait_for = scheduler.task(process_tasks.wait_for, run_in="process")
+    async with scheduler.testing(patience=0) as clock:
+        jobs = [await wait_for.options(timeout=it).submit(str(flag)) for it in (None, 60)]
+        await until(lambda: any(tmp_path.iterdir()))
+        await clock.advance(3600)
+        flag.touch()
+        await results(jobs)
+    assert len(list(tmp_path.glob("flag.*"))) == 1
 
 
 @pytest.mark.both_loops
@@ -211,9 +236,12 @@ def test_a_decorated_task_of_a_script_can_run_in_a_process(tmp_path):
         import aiopq
         scheduler = aiopq.Scheduler()
 
+        class Area(int):
+            pass
+
         @scheduler.task(run_in="process")
         def square(n):
-            return n * n
+            return Area(n * n)
 
         if __name__ == "__main__":
             with scheduler:
