@@ -31,7 +31,9 @@ class SqliteContents:
 
     def set_body(self, job_id, body):
         number = "SELECT number FROM aiopq_jobs_1 WHERE id = ?"
-        self._run(f"UPDATE aiopq_bodies_1 SET body = ? WHERE number = ({number})", body, job_id)
+        self._run(f"REPLACE INTO aiopq_bodies_1 VALUES (({number}), ?)", job_id, body)
+        apart = "json_set(record, '$.apart', json('true'))"
+        self._run(f"UPDATE aiopq_jobs_1 SET record = {apart} WHERE id = ?", job_id)
 
     def parts(self):
         """The names of the tables that have rows, and the kinds of records."""

@@ -87,11 +87,12 @@ async def test_nothing_is_left_of_finished_jobs_keys_limits_and_vanished_process
     failed = await web.fail.options(key="f", tenant="t").submit("f")
     doomed = await web.note.options(after=[failed, delayed]).submit("doomed")
     assert await parked.cancel()
+    large = await web.echo.submit("x" * 10_000)
     contents = contents_of(web.scheduler)
     assert {"jobs", "bodies", "keys", "gates"} <= contents.parts()
 
     await app.worker(limit_each_label, **options)
-    await outcomes(crashed, debounced, follower)
+    await outcomes(crashed, debounced, follower, large)
     for job in failed, doomed:
         await letter_of(job)
         assert await web.scheduler.dead.purge(job.id)

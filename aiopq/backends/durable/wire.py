@@ -76,12 +76,11 @@ class Row(TypedDict, total=False):
 
     # SQLite keeps these in the row; Redis has them in its sorted sets.
     number: int
-    queue: str
+    shelf: str
     level: int
-    arrival: int
-    alarm: int
-    lease: int
-    retired: int
+    position: int
+    body: str
+    apart: bool
 
 
 class Settle(TypedDict):

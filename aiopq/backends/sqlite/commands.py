@@ -30,8 +30,7 @@ class Commands:
         if not (job := self._ledger.jobs[command["id"]]):
             flow.mailboxes[flow.client].append({"id": command["id"], "state": "missing"})
         elif job["state"] == DONE:
-            self._ledger.flush_jobs()
-            result = self._ledger.tables.value("body", job["number"]) or b""
+            (result,) = self._ledger.bodies_of([job])
             flow.post(flow.client, job, result.decode(errors="replace"))
         elif job["state"] in FINAL:
             flow.post(flow.client, job)
@@ -101,10 +100,8 @@ class Commands:
     def lane(self, command: Command) -> bool:
         if "paused" in command:
             self._flow.gates.set_paused(command["lane"], command["paused"])
-        settings = {name: command[name] for name in ("capacity", "paused") if name in command}
-        self._ledger.save_record(
-            "lanes", command["lane"], self._flow.lane(command["lane"]) | settings
-        )
+        for name in command.keys() & {"capacity", "paused"}:
+            self._flow.change_lane(command["lane"])[name] = command[name]
         return True
 
     def rejected(self, command: Command) -> None:

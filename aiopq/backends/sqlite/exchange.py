@@ -18,7 +18,7 @@ from aiopq.backends.durable.wire import (
 from aiopq.backends.sqlite.commands import Commands
 from aiopq.backends.sqlite.flow import Flow
 from aiopq.backends.sqlite.inserts import insert_all
-from aiopq.backends.sqlite.ledger import Ledger
+from aiopq.backends.sqlite.ledger import LEASES, Ledger
 from aiopq.backends.sqlite.outcomes import apply_outcomes
 from aiopq.backends.sqlite.tables import Tables, as_json
 from aiopq.backends.sqlite.upkeep import STEP, forget_client, next_due, prune, read_agenda, tend
@@ -50,12 +50,10 @@ def exchange(tables: Tables, batch: Batch, bodies: Sequence[bytes]) -> Reply:
             forget_client(flow, flow.client)
         more_to_prune = upkeep and agenda and prune(flow, upkeep, agenda, len(batch["done"]))
         flow.save()
-        if upkeep:
-            summary["next"] = flow.now if more_to_prune else next_due(upkeep, read_agenda(flow))
-        found = tables.read_bodies([job["number"] for job in flow.attached])
-        return Reply(
-            summary, {it["id"]: (it, found.get(it["number"], b"")) for it in flow.attached}
-        )
+        if upkeep and agenda:
+            summary["next"] = flow.now if more_to_prune else next_due(flow, upkeep, agenda)
+        stored = zip(flow.attached, ledger.bodies_of(flow.attached), strict=True)
+        return Reply(summary, {it[0]["id"]: it for it in stored})
 
 
 def _greet(flow: Flow, batch: Batch) -> None:
@@ -68,9 +66,9 @@ def _greet(flow: Flow, batch: Batch) -> None:
 
 def _claim(flow: Flow, wish: Wish, token: str) -> Grant:
     name, grant = wish["lane"], Grant(ids=[], turn=wish["turn"].copy(), more=False)
-    lane: Any = flow.lane(name)
-    if lane.get("paused") or not lane.get(QUEUED):
+    if flow.lane(name).get("paused") or not flow.lane(name)[QUEUED]:
         return grant
+    lane: Any = flow.change_lane(name)
     flow.queues.flush()
     if wish["awaited_only"]:
         jobs = flow.queues.oldest(f"lane:{name}", wish["count"], latest=-1)
@@ -88,7 +86,7 @@ def _claim(flow: Flow, wish: Wish, token: str) -> Grant:
     if jobs:
         flow.count(name, "started", len(grant["ids"]))
         flow.count(name, "time_in_queue", waited / 1000)
-        grant["more"] = flow.lane(name)[QUEUED] > 0
+        grant["more"] = lane[QUEUED] > 0
     return grant
 
 
@@ -101,7 +99,7 @@ def _start(flow: Flow, job: Row, token: str) -> bool:
             flow.move(job, BLOCKED)
             return False
     flow.move(job, RUNNING)
-    job["token"], job["lease"] = token, flow.now + flow.rules["lease"]
+    job["token"], job["shelf"], job["position"] = token, LEASES, flow.now + flow.rules["lease"]
     job["started"], job["attempt"] = flow.now, job.get("attempt", 0) + 1
     return True
 

@@ -1,13 +1,13 @@
 """The state machine: where a job waits in each state, and how it moves on."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from aiopq.backends.durable.wire import Batch, Mail, Row, Summary
 from aiopq.backends.sqlite.gates import Gates
-from aiopq.backends.sqlite.ledger import Ledger
+from aiopq.backends.sqlite.ledger import RETIRED, TIMERS, Ledger
 from aiopq.backends.sqlite.queues import Queues
 from aiopq.jobs.decide import lost_dependency
 from aiopq.jobs.states import (
@@ -19,10 +19,13 @@ from aiopq.jobs.states import (
     RETRYING,
     RUNNING,
     SCHEDULED,
+    STATES,
     WAITING,
     Reason,
     State,
 )
+
+_EMPTY_LANE: dict[str, Any] = dict.fromkeys(STATES, 0)
 
 
 class Flow:
@@ -40,39 +43,38 @@ class Flow:
         self.mailboxes: dict[str, list[Mail]] = defaultdict(list)
         self.resolving: list[str] = []
         self.linking = False  # Part of a wide fan-in has yet to be linked.
-        self._lanes: dict[str, Counter[str]] = defaultdict(Counter)  # Changes, as are the next
-        self._tenants: dict[str, Counter[str]] = defaultdict(Counter)
+        self._changed_lanes: dict[str, dict[str, Any]] = {}
+        self._tenants: dict[tuple[str, str], int] = defaultdict(int)  # Changes, by lane and tenant
         self._new_edges: list[tuple[str, str]] = []
         self._unlinked: list[str] = []
 
     def lane(self, name: str) -> dict[str, Any]:
         """The number of jobs in each unfinished state, running totals, and the lane's settings."""
-        record: dict[str, Any] = self.ledger.record("lanes", name) or {}
-        if changes := self._lanes.pop(name, None):
-            for figure, change in changes.items():
-                record[figure] = record.get(figure, 0) + change
-            self.ledger.save_record("lanes", name, record)
-        return record
+        return self.ledger.lanes.get(name) or _EMPTY_LANE
 
-    def count(self, lane: str, figure: str, change: Any = 1) -> None:
-        self._lanes[lane][figure] += change
+    def change_lane(self, name: str) -> dict[str, Any]:
+        lane = self._changed_lanes[name] = self.ledger.lanes.setdefault(name, dict(_EMPTY_LANE))
+        return lane
+
+    def count(self, lane: str, figure: str, change: float = 1) -> None:
+        record = self.change_lane(lane)
+        record[figure] = record.get(figure, 0) + change
 
     def waiting_in(self, lane: str, tenant: str = "") -> int:
         if tenant:
             stored: int = self.ledger.record(f"tenants:{lane}", tenant) or 0
-            return stored + self._tenants[lane][tenant]
-        record = self.lane(lane)
-        return sum(record.get(state, 0) for state in WAITING)
+            return stored + self._tenants.get((lane, tenant), 0)
+        return sum(map(self.lane(lane).__getitem__, WAITING))
 
     def move(self, job: Row, state: State) -> None:
         self.ledger.changed[job["id"]] = job
         before, job["state"] = job.get("state"), state
-        counts = self._lanes[job["lane"]]
+        counts = self._changed_lanes.get(job["lane"]) or self.change_lane(job["lane"])
         counts[state] += 1
         if before and before != DEAD:  # The count of a final state is a running total.
             counts[before] -= 1
         if "tenant" in job:
-            self._tenants[job["lane"]][job["tenant"]] += (state in WAITING) - (before in WAITING)
+            self._tenants[job["lane"], job["tenant"]] += (state in WAITING) - (before in WAITING)
 
     def offer(self, job: Row, again: bool, rank: int | None = None) -> None:
         if "gates" not in job or self.gates.promise(job, again, rank):
@@ -87,7 +89,8 @@ class Flow:
             self.move(job, BLOCKED)
         elif "due" in job and job["due"] > self.now:
             self.move(job, RETRYING if "attempt" in job else SCHEDULED)
-            job["alarm"] = job["due"]
+            job["shelf"], job["position"] = TIMERS, job["due"]
+            self.ledger.has_new_plans = True
         else:
             job.pop("due", None)
             job["place"], job["ready"] = self.ledger.next("place"), self.now
@@ -97,11 +100,14 @@ class Flow:
     def refiling(self, job: Row) -> Iterator[None]:
         """Change what a job is filed by, and keep its place."""
         self.ledger.changed[job["id"]] = job
+        if job["state"] == RUNNING:
+            yield
+            return
         placed = self._detach(job)
         yield
         if placed:
             self.offer(job, again=True)
-        elif job["state"] != RUNNING:
+        else:
             self.route(job)
 
     def link(self, job: Row, dependencies: Iterable[str], later: Iterable[list[str]] = ()) -> None:
@@ -130,7 +136,7 @@ class Flow:
             self.mailboxes[client].append(mail)
 
     def end_lease(self, job: Row) -> None:
-        del job["token"], job["lease"]
+        del job["token"], job["shelf"], job["position"]
         job.pop("alone", None)
         self.ledger.changed[job["id"]] = job
         if "holds" in job:
@@ -152,7 +158,7 @@ class Flow:
         if "key" in job and ledger.record("keys", job["key"]) == job["id"]:
             ledger.save_record("keys", job["key"], None)
         if state != DEAD:
-            ledger.bodies[job["number"]] = result.encode()
+            ledger.set_body(job, result.encode())
         for client in job.pop("watchers", ()):
             if state != DONE or client != self.client:  # Whoever sent a result knows it.
                 self.post(client, job, result)
@@ -185,30 +191,28 @@ class Flow:
         self.queues.flush()
         self.gates.save()
         self.flush_edges()
-        for lane in list(self._lanes):
-            self.lane(lane)
-        for lane, changes in self._tenants.items():
-            ledger.load_records(f"tenants:{lane}", changes)
-            for tenant, change in changes.items():
-                if change:
-                    ledger.save_record(
-                        f"tenants:{lane}", tenant, self.waiting_in(lane, tenant) or None
-                    )
+        for lane, record in self._changed_lanes.items():
+            ledger.save_record("lanes", lane, record)
+            tenants = [tenant for (at, tenant), by in self._tenants.items() if at == lane and by]
+            ledger.load_records(kind := f"tenants:{lane}", tenants)
+            for tenant in tenants:
+                ledger.save_record(kind, tenant, self.waiting_in(lane, tenant) or None)
         ledger.flush_jobs()
         ledger.flush_records()
 
     def _detach(self, job: Row) -> bool:
         """Take a job out of its queue, gate or timer, and say whether it had a place in a queue."""
-        placed = "queue" in job
+        placed = "level" in job
         if job.get("state") == QUEUED:
             self.queues.leave(job)
-        job.pop("alarm", None)
+        elif job.get("shelf") == TIMERS:
+            del job["shelf"], job["position"]
         self.gates.leave(job)
         return placed
 
     def _retire(self, job: Row) -> None:
         if job["state"] != DEAD and "token" not in job:
-            job["retired"] = self.now
+            job["shelf"], job["position"] = RETIRED, self.now
             self.ledger.counters["retired"] += 1
 
 

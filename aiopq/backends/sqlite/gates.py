@@ -22,7 +22,7 @@ class Gates:
         self._rules = rules
         self._now = ledger.now
         self._gates: dict[str, _Gate] = {}
-        self._paused = {name for name, lane in ledger.lanes().items() if lane.get("paused")}
+        self._paused = {name for name, lane in ledger.lanes.items() if lane.get("paused")}
 
     def set_paused(self, lane: str, paused: bool) -> None:
         self._paused = self._paused | {lane} if paused else self._paused - {lane}

@@ -76,7 +76,7 @@ def _merge(flow: Flow, holder: Row, job: Row, terms: Terms, body: bytes) -> None
     with flow.refiling(holder):
         set_priority(holder, max(job["priority"], holder["priority"]))
         if "debounce" in terms:
-            flow.ledger.bodies[holder["number"]] = body
+            flow.ledger.set_body(holder, body)
             set_gates(holder, job["gates"])
             if "size" in job:
                 holder["size"] = job["size"]
@@ -86,8 +86,7 @@ def _merge(flow: Flow, holder: Row, job: Row, terms: Terms, body: bytes) -> None
 
 
 def _unfinished(flow: Flow, lane: str) -> int:
-    record = flow.lane(lane)
-    return sum(record.get(state, 0) for state in UNFINISHED)
+    return sum(map(flow.lane(lane).__getitem__, UNFINISHED))
 
 
 def _has_room_for(flow: Flow, lane: str, count: int) -> bool:

@@ -1,52 +1,77 @@
 """What one transaction has read and changed. Changes go out together, in a few statements."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import filterfalse
+from operator import itemgetter
 from typing import Any
 
 from orjson import dumps, loads
 
 from aiopq.backends.durable.wire import Row
 from aiopq.backends.sqlite.tables import Tables, as_json
+from aiopq.jobs.states import DONE, RUNNING
 
-_ALWAYS_LOADED = "counters", "lanes"
+TIMERS, LEASES, RETIRED = "timers", "leases", "retired"  # The shelves that are no queues
+
+_LARGEST_INLINE = 512
+_FIRST_COUNTERS = {"place": 0, "turn": 0, "retired": 0, "dead": 0}
+_id, _position = itemgetter("id"), itemgetter("position", "number")
 
 
 class Ledger:
     def __init__(self, tables: Tables, client: str) -> None:
         self.tables = tables
         self.now: int
-        self.now, self.format, loaded, self.has_mail = tables.value("begin_exchange", client)
+        self.now, self.format, counters, lanes, self.has_mail = tables.value(
+            "begin_exchange", client
+        )
         self.jobs: dict[str, Row | None] = {}
         self.changed: dict[str, Row] = {}
-        self.bodies: dict[int, bytes] = {}
+        self.counters: dict[str, int] = loads(counters) if counters else dict(_FIRST_COUNTERS)
+        self.lanes: dict[str, dict[str, Any]] = loads(lanes)
+        self.has_new_plans = False  # Something may be due sooner than it was at first.
+        self._bodies: dict[int, bytes] = {}
         self._records: dict[str, dict[str, Any]] = defaultdict(dict)
         self._unsaved: dict[tuple[str, str], tuple[int | None, Any]] = {}
-        for kind, name, value in loads(loaded):
-            self._records[kind][name] = value
-        stored = self.record("counters", "all") or {"place": 0, "turn": 0, "retired": 0, "dead": 0}
-        self.counters: dict[str, int] = dict(stored)
-        self._stored_counters = stored
+        self._stored_counters = dict(self.counters)
 
     def load(self, ids: Iterable[str]) -> None:
-        if missing := [job_id for job_id in ids if job_id not in self.jobs]:
-            self.jobs.update(dict.fromkeys(missing))
-            for job in self.tables.rows("jobs_by_id", as_json(missing)):
-                self.jobs[job["id"]] = job
+        jobs = self.jobs
+        if missing := dict.fromkeys(filterfalse(jobs.__contains__, ids)):
+            jobs.update(missing)
+            found = self.tables.rows("jobs_by_id", as_json(list(missing)))
+            jobs.update(zip(map(_id, found), found, strict=True))
 
     def job(self, job_id: str) -> Row | None:
         self.load((job_id,))
         return self.jobs[job_id]
 
     def select(self, statement: str, *values: Any) -> list[Row]:
-        """Jobs by an index. Only what has been flushed can be found."""
+        """Jobs by an index, in the order of their positions. Only what is flushed is found."""
         found, jobs = self.tables.rows(statement, *values), self.jobs
+        found.sort(key=_position)
         return [jobs.setdefault(job["id"], job) or job for job in found]
 
     def add(self, job: Row, body: bytes) -> None:
         job["number"] = self.next("place")
         self.jobs[job["id"]] = self.changed[job["id"]] = job
-        self.bodies[job["number"]] = body
+        self.set_body(job, body)
+
+    def set_body(self, job: Row, body: bytes) -> None:
+        """The job must be among the changed ones."""
+        if len(body) > _LARGEST_INLINE:
+            job.pop("body", None)
+            job["apart"], self._bodies[job["number"]] = True, body
+        else:
+            job["body"] = body.decode()
+            if "apart" in job:
+                del job["apart"]
+                self._bodies[job["number"]] = b""
+
+    def bodies_of(self, jobs: Sequence[Row]) -> list[bytes]:
+        self.flush_jobs()
+        return self.tables.read_bodies(jobs)
 
     def delete(self, numbers: list[int]) -> None:
         self.flush_jobs()
@@ -61,16 +86,12 @@ class Ledger:
         known = self._records[kind]
         if missing := [name for name in names if name not in known]:
             known.update(dict.fromkeys(missing))
-            if kind not in _ALWAYS_LOADED:
-                known.update(self.tables.json("records_by_name", kind, as_json(missing)))
+            known.update(self.tables.json("records_by_name", kind, as_json(missing)))
 
     def record(self, kind: str, name: str) -> Any:
         if name not in self._records[kind]:
             self.load_records(kind, (name,))
         return self._records[kind][name]
-
-    def lanes(self) -> dict[str, Any]:
-        return {name: record for name, record in self._records["lanes"].items() if record}
 
     def due_records(self, kind: str, time: int, most: int) -> list[str]:
         self.flush_records()
@@ -83,13 +104,26 @@ class Ledger:
         """None deletes it."""
         self._records[kind][name] = value
         self._unsaved[kind, name] = due, value
+        self.has_new_plans |= due is not None
 
     def flush_jobs(self) -> None:
-        self.tables.put("put_jobs", list(map(_columns, self.changed.values())))
+        if not self.changed:
+            return
+        # Nearly every job runs and is done, and those two moves need few columns.
+        moves: dict[str, list[object]] = {RUNNING: [], DONE: []}
+        others: list[object] = []
+        for job in self.changed.values():
+            if (values := moves.get(job["state"])) is None:
+                others += _columns(job)
+            else:
+                values += job["number"], job["position"], dumps(job).decode()
         self.changed.clear()
-        if self.bodies:
-            self.tables.write_bodies(self.bodies)
-            self.bodies.clear()
+        self.tables.put("put_jobs", others, 11)
+        for state, values in moves.items():
+            self.tables.put(f"put_{state}", values, 3)
+        if self._bodies:
+            self.tables.write_bodies(self._bodies)
+            self._bodies.clear()
 
     def flush_records(self) -> None:
         if self.counters != self._stored_counters:
@@ -110,12 +144,9 @@ def _columns(job: Row) -> tuple[object, ...]:
         get("tenant", ""),
         job["state"],
         get("reason"),
-        get("queue"),
+        get("shelf"),
         get("level"),
-        get("arrival"),
+        get("position"),
         get("deadline"),
-        get("alarm"),
-        get("lease"),
-        get("retired"),
         dumps(job).decode(),
     )

@@ -1,7 +1,6 @@
 """Queues: joining, leaving, and who is next. A queue is a lane's or a gate's."""
 
-from collections import Counter, deque
-from operator import itemgetter
+from collections import Counter, defaultdict, deque
 
 from aiopq.backends.durable.wire import Row, Rules, Turn
 from aiopq.backends.sqlite.ledger import Ledger
@@ -11,7 +10,6 @@ from aiopq.jobs.record import PLACES
 EARLIEST, LATEST = -(2**62), 2**62
 
 LineName = tuple[str, int, str]  # Queue, level and tenant
-_arrival = itemgetter("arrival")
 
 
 def priority_of(level: int) -> int:
@@ -24,20 +22,18 @@ class Queues:
         self._ledger = ledger
         self._tables = ledger.tables
         self._rules = rules
-        self._growth: dict[LineName, int] = {}
+        self._growth: dict[LineName, int] = defaultdict(int)
         self._served: dict[LineName, int] = {}
 
     def join(self, job: Row, queue: str) -> None:
-        job["queue"] = queue
-        job["level"] = level = 2 * job["priority"] - ("demoted" in job)
-        job["arrival"] = job["place"] - job.get("depth", 0) * PLACES
-        line = queue, level, job.get("tenant", "")
-        self._growth[line] = self._growth.get(line, 0) + 1
+        level = 2 * job["priority"] - ("demoted" in job)
+        job["shelf"], job["level"] = queue, level
+        job["position"] = job["place"] - job["depth"] * PLACES if "depth" in job else job["place"]
+        self._growth[queue, level, job.get("tenant", "")] += 1
 
     def leave(self, job: Row) -> None:
-        del job["arrival"]
-        line = job.pop("queue"), job.pop("level"), job.get("tenant", "")
-        self._growth[line] = self._growth.get(line, 0) - 1
+        del job["position"]
+        self._growth[job.pop("shelf"), job.pop("level"), job.get("tenant", "")] -= 1
 
     def flush(self) -> None:
         """Make all that has joined or left visible to `pick`."""
@@ -55,7 +51,7 @@ class Queues:
         return sorted(self._tables.json("levels", queue), reverse=True)
 
     def oldest(self, queue: str, count: int, latest: int = LATEST) -> list[Row]:
-        return sorted(self._ledger.select("oldest", queue, EARLIEST, latest, count), key=_arrival)
+        return self._ledger.select("shelved", queue, EARLIEST, latest, count)
 
     def pick(self, queue: str, count: int, turn: Turn) -> tuple[list[Row], list[str]]:
         """Who is next, and the ids of those that have a reserved turn. They stay in the queue."""
@@ -69,7 +65,7 @@ class Queues:
                 "heads_of_lines", queue, level, as_json(list(tenants)), max(tenants.values())
             )
             lines.update({(level, tenant): list[Row]() for tenant in tenants})
-            for job in sorted(found, key=_arrival, reverse=True):
+            for job in reversed(found):
                 lines[level, job.get("tenant", "")].append(job)
         for line in reversed(dict.fromkeys(reversed(plan))):  # In the order of their last turns
             self._served[queue, *line] = self._turn()
@@ -78,7 +74,8 @@ class Queues:
 
     def ring(self, queue: str, level: int, count: int) -> dict[str, int]:
         """The first tenants to have a turn, with the sizes of their lines."""
-        return dict(self._tables.json("ring", queue, level, count))
+        lines = sorted(self._tables.json("ring", queue, level, count))
+        return {tenant: size for _, tenant, size in lines}
 
     def _turn(self) -> int:
         return self._ledger.next("turn")
@@ -88,12 +85,12 @@ class Queues:
         width = self._rules["period"]
         oldest, jobs = deque(self.oldest(queue, count + width)), list[Row]()
         while oldest and len(jobs) < count:
-            if oldest[0]["arrival"] > turn.get("edge", 0):
-                turn["edge"] = oldest[min(width, len(oldest)) - 1]["arrival"]
+            if oldest[0]["position"] > turn.get("edge", 0):
+                turn["edge"] = oldest[min(width, len(oldest)) - 1]["position"]
             frontier = []
-            while oldest and oldest[0]["arrival"] <= turn.get("edge", 0):
+            while oldest and oldest[0]["position"] <= turn.get("edge", 0):
                 frontier.append(oldest.popleft())
-            jobs += sorted(frontier, key=lambda job: (min(job["arrival"], 0), -job["priority"]))
+            jobs += sorted(frontier, key=lambda job: (min(job["position"], 0), -job["priority"]))
         return jobs[:count]
 
 
@@ -113,20 +110,18 @@ class _Plan:
         self._lines: list[tuple[int, str]] = []
         self._oldest: list[Row] | None = None
 
-    def make(self, period: int) -> tuple[list[tuple[int, str]], list[int]]:
+    def make(self, period: int) -> tuple[list[tuple[int, str]], range]:
         """The level and tenant of each start, and the positions of the reserved turns."""
-        lines, levels, turn, reserved = self._lines, self._levels, self._turn, []
-        starts = turn.get("starts", 0)
-        while levels and len(lines) < self._count:
-            is_reserved = period and not (starts + 1) % period
-            if (is_reserved and len(levels) > 1 and self._reserve()) or self._serve(levels[0]):
-                starts += 1
-                if is_reserved:
-                    reserved.append(len(lines) - 1)
-            else:
+        lines, levels, before = self._lines, self._levels, self._turn.get("starts", 0)
+        while levels and (most := self._count - len(lines)) > 0:
+            if period and len(levels) > 1:
+                if not (usual := -(before + len(lines) + 1) % period) and self._reserve():
+                    continue
+                most = min(most, usual or 1)
+            if not self._serve(levels[0], most):
                 del levels[0]
-        turn["starts"] = starts
-        return lines, reserved
+        self._turn["starts"] = before + len(lines)
+        return lines, range(-(before + 1) % period, len(lines), period) if period else range(0)
 
     def _reserve(self) -> bool:
         cursor = self._turn.get("cursor", LATEST)
@@ -140,15 +135,17 @@ class _Plan:
                 return True
         return False
 
-    def _serve(self, level: int) -> bool:
+    def _serve(self, level: int, most: int = 1) -> bool:
+        """Give the next tenant a start or, if it is the only one, up to `most`."""
         tenants, sizes = self._rings.get(level) or self._ring(level)
         if not tenants:
             return False
         tenant = tenants.popleft()
-        sizes[tenant] -= 1
+        starts = 1 if tenants else min(sizes[tenant], most)
+        sizes[tenant] -= starts
         if sizes[tenant]:
             tenants.append(tenant)
-        self._lines.append((level, tenant))
+        self._lines += [(level, tenant)] * starts
         self._turn["last"] = level
         return True
 

@@ -1,6 +1,7 @@
 """The reads, each from one snapshot."""
 
 from collections.abc import Sequence
+from itertools import repeat
 
 from orjson import loads
 
@@ -9,9 +10,11 @@ from aiopq.backends.port import Query
 from aiopq.backends.sqlite.queues import EARLIEST, LATEST, priority_of
 from aiopq.backends.sqlite.tables import Tables, as_json
 from aiopq.jobs.census import LARGEST_GROUPS
+from aiopq.jobs.states import STATES
 from aiopq.jobs.views import NAMED_DEPENDENCIES
 
 _COUNTED_TO_CHOOSE = 50_000
+_INDEXES = {"reason": ["reason"], "tenant": ["tenant"], "state": ["state", "task"]}
 
 
 def load(tables: Tables, ids: Sequence[str], bodies: bool) -> list[Stored]:
@@ -19,14 +22,19 @@ def load(tables: Tables, ids: Sequence[str], bodies: bool) -> list[Stored]:
 
 
 def page(tables: Tables, query: Query, bodies: bool) -> list[Stored]:
-    filters = query.filters
+    filters: dict[str, Sequence[str]] = {name: [value] for name, value in query.filters.items()}
+    if query.state and not query.task:  # One index serves both, and needs values for both.
+        filters["task"] = tables.json("tasks_in_state", query.state)
+    elif query.task and not query.state:
+        filters["state"] = STATES
 
-    def size(name: str) -> int:
-        only = {name: filters[name]}
-        return int(tables.filtered("count_up_to", name, only, limit=_COUNTED_TO_CHOOSE)[0][0])
+    def size(index: str) -> int:
+        own = {name: filters[name] for name in _INDEXES[index]}
+        return int(tables.filtered("count_up_to", index, own, limit=_COUNTED_TO_CHOOSE)[0][0])
 
     # SQLite keeps no counts that would tell it which index is the smallest.
-    index = min(filters, key=size) if len(filters) > 1 else next(iter(filters), None)
+    usable = [index for index in _INDEXES if index in filters]
+    index = min(usable, key=size) if len(usable) > 1 else next(iter(usable), None)
     found = tables.filtered("page", index, filters, after=query.after or "", limit=query.limit)
     return _complete(tables, [loads(record) for (record,) in found], bodies)
 
@@ -53,8 +61,7 @@ def _complete(tables: Tables, jobs: list[Row], bodies: bool) -> list[Stored]:
     for job in jobs:
         if "pending" in job:
             job["needs"] = tables.json("needs", job["id"], NAMED_DEPENDENCIES)
-    found = tables.read_bodies([job["number"] for job in jobs]) if bodies else {}
-    return [(job, found.get(job["number"], b"")) for job in jobs]
+    return list(zip(jobs, tables.read_bodies(jobs) if bodies else repeat(b""), strict=False))
 
 
 def _survey(tables: Tables, lane: LaneCensus, queue: str, now: int) -> None:
@@ -62,9 +69,9 @@ def _survey(tables: Tables, lane: LaneCensus, queue: str, now: int) -> None:
         return
     lane["stale"] = tables.value("stale", queue, now)
     # Awaited jobs sort first, however young they are.
-    firsts = [job for at in (EARLIEST, 0) for job in tables.rows("oldest", queue, at, LATEST, 1)]
+    firsts = [job for at in (EARLIEST, 0) for job in tables.rows("shelved", queue, at, LATEST, 1)]
     lane["oldest_ready"] = min(job["ready"] for job in firsts)
-    ((tenant, _),) = tables.json("ring", queue, max(levels), 1)
+    ((_, tenant, _),) = tables.json("ring", queue, max(levels), 1)
     (top,) = tables.rows("heads_of_lines", queue, max(levels), as_json([tenant]), 1)
     lane["top_ready"] = top["ready"]
     lane["lines"] = [

@@ -1,34 +1,28 @@
 -- One application's tables. $app is its number in aiopq_apps.
 
 -- `record` is the job. The other columns repeat what has to be indexed.
+-- A job is on at most one shelf: a queue, by arrival, or `timers`, `leases` or `retired`, by time.
 CREATE TABLE aiopq_jobs_$app (
     number   INTEGER PRIMARY KEY,
-    id       TEXT NOT NULL UNIQUE,
-    task     TEXT NOT NULL,
-    tenant   TEXT NOT NULL,
-    state    TEXT NOT NULL,
+    id       TEXT UNIQUE,
+    task     TEXT,
+    tenant   TEXT,
+    state    TEXT,
     reason   TEXT,
-    queue    TEXT,
+    shelf    TEXT,
     level    INTEGER,
-    arrival  INTEGER,
+    position INTEGER,
     deadline INTEGER,
-    alarm    INTEGER,
-    lease    INTEGER,
-    retired  INTEGER,
-    record   TEXT NOT NULL
+    record   TEXT
 );
-CREATE INDEX aiopq_by_state_$app ON aiopq_jobs_$app (state, id);
-CREATE INDEX aiopq_by_task_$app ON aiopq_jobs_$app (task, id);
+CREATE INDEX aiopq_by_state_$app ON aiopq_jobs_$app (state, task, id);
 CREATE INDEX aiopq_by_tenant_$app ON aiopq_jobs_$app (tenant, id) WHERE tenant != '';
 CREATE INDEX aiopq_by_reason_$app ON aiopq_jobs_$app (reason, id) WHERE reason IS NOT NULL;
-CREATE INDEX aiopq_in_line_$app ON aiopq_jobs_$app (queue, level, tenant, arrival) WHERE queue IS NOT NULL;
-CREATE INDEX aiopq_arrivals_$app ON aiopq_jobs_$app (queue, arrival) WHERE queue IS NOT NULL;
-CREATE INDEX aiopq_expiring_$app ON aiopq_jobs_$app (queue, deadline) WHERE queue IS NOT NULL AND deadline IS NOT NULL;
-CREATE INDEX aiopq_alarms_$app ON aiopq_jobs_$app (alarm) WHERE alarm IS NOT NULL;
-CREATE INDEX aiopq_leases_$app ON aiopq_jobs_$app (lease) WHERE lease IS NOT NULL;
-CREATE INDEX aiopq_retired_$app ON aiopq_jobs_$app (retired) WHERE retired IS NOT NULL;
+CREATE INDEX aiopq_shelves_$app ON aiopq_jobs_$app (shelf, position) WHERE shelf IS NOT NULL;
+CREATE INDEX aiopq_in_line_$app ON aiopq_jobs_$app (shelf, level, tenant, position) WHERE level IS NOT NULL;
+CREATE INDEX aiopq_expiring_$app ON aiopq_jobs_$app (shelf, deadline) WHERE level IS NOT NULL AND deadline IS NOT NULL;
 
--- A job's arguments or, once it is done, its result. Apart, so that a change of state is small.
+-- The bodies that are too large for `record`. Apart, so that a change of state is small.
 CREATE TABLE aiopq_bodies_$app (number INTEGER PRIMARY KEY, body BLOB NOT NULL);
 
 -- The lines that are not empty. Within a level, the lowest turn goes next.
@@ -40,7 +34,7 @@ CREATE TABLE aiopq_lines_$app (
     turn   INTEGER NOT NULL,
     PRIMARY KEY (queue, level, tenant)
 ) WITHOUT ROWID;
-CREATE INDEX aiopq_turns_$app ON aiopq_lines_$app (queue, level, turn, size);
+CREATE INDEX aiopq_turns_$app ON aiopq_lines_$app (queue, level, turn);
 
 CREATE TABLE aiopq_edges_$app (
     dependency TEXT NOT NULL,

@@ -21,8 +21,8 @@ T = TypeVar("T")
 _LOCK_PATIENCE = 1.0
 _LOCK_POLL = 0.0005  # SQLite's own backoff grows so long that a busy writer would starve the rest.
 _CHANGE_POLL = 0.004
-_PAGE_SIZE = 8192
-_CHECKPOINT_PAGES = 2000
+_PAGE_SIZE = 4096
+_CHECKPOINT_PAGES = 1000  # A sync is slower while the log file still grows.
 _CHECKPOINT_PATIENCE = 0.05
 
 
@@ -106,6 +106,8 @@ class Session:
         connection = self._connection = apsw.Connection(str(self._path), flags=flags)
         connection.set_busy_handler(self._wait_for_lock)
         connection.set_wal_hook(self._note_wal_size)  # This also ends automatic checkpoints.
+        # Otherwise SQLite plans a statement anew whenever its LIMIT is bound.
+        connection.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
         connection.pragma("synchronous", "FULL")
         connection.pragma("cache_size", -32 * 1024)
         connection.pragma("temp_store", "MEMORY")

@@ -16,13 +16,14 @@ INSERT INTO aiopq_apps (name, format) VALUES (?, ?) RETURNING number, format
 -- name: begin_exchange
 SELECT CAST(round(unixepoch('subsec') * 1000) AS INTEGER),
        (SELECT format FROM aiopq_apps WHERE number = $app),
-       (SELECT json_group_array(json_array(kind, name, json(value))) FROM aiopq_records_$app WHERE kind IN ('counters', 'lanes')),
+       (SELECT value FROM aiopq_records_$app WHERE kind = 'counters'),
+       (SELECT json_group_object(name, json(value)) FROM aiopq_records_$app WHERE kind = 'lanes'),
        EXISTS (SELECT 1 FROM aiopq_mail_$app WHERE client = ?)
 
 -- name: agenda
-SELECT (SELECT min(alarm) FROM aiopq_jobs_$app WHERE alarm IS NOT NULL),
-       (SELECT min(lease) FROM aiopq_jobs_$app WHERE lease IS NOT NULL),
-       (SELECT min(retired) FROM aiopq_jobs_$app WHERE retired IS NOT NULL),
+SELECT (SELECT min(position) FROM aiopq_jobs_$app WHERE shelf = 'timers'),
+       (SELECT min(position) FROM aiopq_jobs_$app WHERE shelf = 'leases'),
+       (SELECT min(position) FROM aiopq_jobs_$app WHERE shelf = 'retired'),
        (SELECT min(due) FROM aiopq_records_$app WHERE kind = 'linking' AND due IS NOT NULL),
        (SELECT min(due) FROM aiopq_records_$app WHERE kind = 'resolving' AND due IS NOT NULL),
        (SELECT min(due) FROM aiopq_records_$app WHERE kind = 'gates' AND due IS NOT NULL),
@@ -33,26 +34,32 @@ SELECT (SELECT min(alarm) FROM aiopq_jobs_$app WHERE alarm IS NOT NULL),
 -- name: jobs_by_id
 SELECT group_concat(record) FROM json_each(?) AS wanted CROSS JOIN aiopq_jobs_$app AS job ON job.id = wanted.value
 
+-- name: shelved
+SELECT group_concat(record)
+FROM (SELECT record FROM aiopq_jobs_$app WHERE shelf = ? AND position BETWEEN ? AND ? ORDER BY position LIMIT ?)
+
 -- name: put_jobs
 INSERT OR ROLLBACK INTO aiopq_jobs_$app VALUES $rows
 ON CONFLICT (number) DO UPDATE
-SET state = excluded.state, reason = excluded.reason, queue = excluded.queue, level = excluded.level,
-    arrival = excluded.arrival, deadline = excluded.deadline, alarm = excluded.alarm,
-    lease = excluded.lease, retired = excluded.retired, record = excluded.record
+SET state = excluded.state, reason = excluded.reason, shelf = excluded.shelf, level = excluded.level,
+    position = excluded.position, deadline = excluded.deadline, record = excluded.record
+
+-- name: put_running
+INSERT OR ROLLBACK INTO aiopq_jobs_$app (number, position, record) VALUES $rows
+ON CONFLICT (number) DO UPDATE
+SET state = 'running', shelf = 'leases', level = NULL, position = excluded.position, record = excluded.record
+
+-- name: put_done
+INSERT OR ROLLBACK INTO aiopq_jobs_$app (number, position, record) VALUES $rows
+ON CONFLICT (number) DO UPDATE
+SET state = 'done', shelf = 'retired', position = excluded.position, record = excluded.record
 
 -- name: delete_jobs
 DELETE FROM aiopq_jobs_$app WHERE number IN (SELECT value FROM json_each(?))
 
--- name: due_jobs
-SELECT group_concat(record, ',' ORDER BY alarm, number)
-FROM (SELECT record, alarm, number FROM aiopq_jobs_$app WHERE alarm <= ? ORDER BY alarm LIMIT ?)
-
--- name: lapsed_jobs
-SELECT group_concat(record) FROM (SELECT record FROM aiopq_jobs_$app WHERE lease <= ? LIMIT ?)
-
 -- name: prunable
 SELECT json_group_array(number)
-FROM (SELECT number FROM aiopq_jobs_$app WHERE retired <= ? ORDER BY retired LIMIT ?)
+FROM (SELECT number FROM aiopq_jobs_$app WHERE shelf = 'retired' AND position <= ? ORDER BY position LIMIT ?)
 
 -- name: put_bodies
 INSERT OR REPLACE INTO aiopq_bodies_$app VALUES $rows
@@ -78,21 +85,17 @@ WITH RECURSIVE walk(level) AS (
 SELECT json_group_array(level) FROM walk WHERE level IS NOT NULL
 
 -- name: ring
-SELECT json_group_array(json_array(tenant, size) ORDER BY turn)
-FROM (SELECT tenant, size, turn FROM aiopq_lines_$app WHERE queue = ? AND level = ? ORDER BY turn LIMIT ?)
+SELECT json_group_array(json_array(turn, tenant, size))
+FROM (SELECT turn, tenant, size FROM aiopq_lines_$app WHERE queue = ? AND level = ? ORDER BY turn LIMIT ?)
 
 -- name: heads_of_lines
 SELECT group_concat((
     SELECT group_concat(record) FROM (
         SELECT record FROM aiopq_jobs_$app INDEXED BY aiopq_in_line_$app
-        WHERE queue = ?1 AND level = ?2 AND tenant = wanted.value ORDER BY arrival LIMIT ?4
+        WHERE shelf = ?1 AND level = ?2 AND tenant = wanted.value ORDER BY position LIMIT ?4
     )
 ))
 FROM json_each(?3) AS wanted
-
--- name: oldest
-SELECT group_concat(record)
-FROM (SELECT record FROM aiopq_jobs_$app WHERE queue = ? AND arrival BETWEEN ? AND ? ORDER BY arrival LIMIT ?)
 
 -- name: change_lines
 -- A negative turn is that of a line that has just been served. The others only count for a new line.
@@ -154,6 +157,15 @@ DELETE FROM aiopq_mail_$app WHERE client = ? AND number <= ?
 -- name: page
 SELECT record FROM aiopq_jobs_$app $index WHERE id > :after $filters ORDER BY id LIMIT :limit
 
+-- name: tasks_in_state
+WITH RECURSIVE walk(task) AS (
+    SELECT min(task) FROM aiopq_jobs_$app WHERE state = ?1
+    UNION ALL
+    SELECT (SELECT min(task) FROM aiopq_jobs_$app WHERE state = ?1 AND task > walk.task)
+    FROM walk WHERE walk.task IS NOT NULL
+)
+SELECT json_group_array(task) FROM walk WHERE task IS NOT NULL
+
 -- name: count_up_to
 SELECT count(*) FROM (SELECT 1 FROM aiopq_jobs_$app $index WHERE true $filters LIMIT :limit)
 
@@ -161,11 +173,12 @@ SELECT count(*) FROM (SELECT 1 FROM aiopq_jobs_$app $index WHERE true $filters L
 SELECT CAST(round(unixepoch('subsec') * 1000) AS INTEGER)
 
 -- name: stale
-SELECT count(*) FROM aiopq_jobs_$app INDEXED BY aiopq_expiring_$app WHERE queue = ? AND deadline <= ?
+SELECT count(*) FROM aiopq_jobs_$app INDEXED BY aiopq_expiring_$app
+WHERE shelf = ? AND level IS NOT NULL AND deadline <= ?
 
 -- name: largest_lines
 SELECT json_group_array(json_array(tenant, size, (
     SELECT record->>'ready' FROM aiopq_jobs_$app INDEXED BY aiopq_in_line_$app
-    WHERE queue = ?1 AND level = ?2 AND tenant = line.tenant ORDER BY arrival LIMIT 1
+    WHERE shelf = ?1 AND level = ?2 AND tenant = line.tenant ORDER BY position LIMIT 1
 )))
 FROM (SELECT tenant, size FROM aiopq_lines_$app WHERE queue = ?1 AND level = ?2 ORDER BY size DESC LIMIT ?3) AS line

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.resources import files
-from itertools import chain
 from string import Template
 from typing import Any
 
@@ -72,25 +71,40 @@ class Tables:
         if items:
             self.run(name, as_json(items))
 
-    def put(self, name: str, rows: Sequence[Sequence[Any]]) -> None:
-        """Run a statement that takes rows, with a few sizes of it, which stay prepared."""
+    def put(self, name: str, values: Sequence[Any], width: int) -> None:
+        """Run a statement on rows of `width` values, in a few sizes, which stay prepared."""
         start = 0
-        while start < len(rows):
-            size = min(2 ** (len(rows) - start).bit_length() // 2, _ROWS_PER_STATEMENT)
-            text = _for_rows(self._statements[name], size, len(rows[0]))
-            self.connection.execute(text, list(chain.from_iterable(rows[start : start + size])))
-            start += size
+        while left := (len(values) - start) // width:
+            size = min(2 ** left.bit_length() // 2, _ROWS_PER_STATEMENT)
+            text = _for_rows(self._statements[name], size, width)
+            self.connection.execute(text, values[start : (start := start + size * width)])
 
-    def filtered(self, name: str, index: str | None, filters: dict[str, str], **values: Any) -> Any:
-        """Run a statement with a condition for each filter, on the index of the named one."""
-        conditions = "".join(f" AND {column} = :{column}" for column in filters)
-        if "tenant" in filters:
-            conditions += " AND tenant != ''"  # The partial index needs to be told.
+    def filtered(
+        self, name: str, index: str | None, filters: dict[str, Sequence[str]], **values: Any
+    ) -> Any:
+        """Run a statement on the named index, for rows with one of the values of each filter."""
+        conditions = "".join(
+            f" AND {column} IN (SELECT value FROM json_each(:{column})) AND {column} != ''"
+            for column in filters  # The second condition lets it use a partial index.
+        )
         indexed = f"INDEXED BY aiopq_by_{index}_{self._app}" if index else ""
         text = Template(self._statements[name]).substitute(index=indexed, filters=conditions)
-        return self.connection.execute(text, filters | values).fetchall()
+        lists = {column: as_json(allowed) for column, allowed in filters.items()}
+        return self.connection.execute(text, lists | values).fetchall()
 
-    def read_bodies(self, numbers: Sequence[int]) -> dict[int, bytes]:
+    def read_bodies(self, jobs: Sequence[Row]) -> list[bytes]:
+        apart = self._read_apart([job["number"] for job in jobs if "apart" in job])
+        return [
+            apart.get(job["number"], b"") if "apart" in job else job.get("body", "").encode()
+            for job in jobs
+        ]
+
+    def write_bodies(self, bodies: dict[int, bytes]) -> None:
+        """An empty body is deleted."""
+        self.apply("delete_bodies", [number for number, body in bodies.items() if not body])
+        self.put("put_bodies", [part for it in bodies.items() if it[1] for part in it], 2)
+
+    def _read_apart(self, numbers: Sequence[int]) -> dict[int, bytes]:
         if not numbers:
             return {}
         found, sizes, joined = self.value("small_bodies", as_json(numbers), _SMALL_BODY)
@@ -101,11 +115,6 @@ class Tables:
             elif size:
                 bodies[number] = joined[start : (start := start + size)]
         return bodies
-
-    def write_bodies(self, bodies: dict[int, bytes]) -> None:
-        """An empty body is deleted."""
-        self.apply("delete_bodies", [number for number, body in bodies.items() if not body])
-        self.put("put_bodies", [entry for entry in bodies.items() if entry[1]])
 
     def _fill(self, name: str) -> str:
         return Template(_source(name)).safe_substitute(app=self._app)

@@ -5,8 +5,9 @@ from typing import NamedTuple
 from aiopq.backends.durable.wire import SUSPECTS_GATE, Row, Upkeep
 from aiopq.backends.sqlite.flow import Flow, set_gates
 from aiopq.backends.sqlite.inserts import first_lost
+from aiopq.backends.sqlite.ledger import LEASES, TIMERS
 from aiopq.backends.sqlite.outcomes import set_attempt
-from aiopq.backends.sqlite.queues import LATEST
+from aiopq.backends.sqlite.queues import EARLIEST, LATEST
 from aiopq.backends.sqlite.tables import as_json
 from aiopq.jobs.states import DEAD, DONE, RUNNING
 
@@ -69,11 +70,16 @@ def prune(flow: Flow, upkeep: Upkeep, agenda: Agenda, finished: int) -> bool:
     return len(numbers) == most
 
 
-def next_due(upkeep: Upkeep, agenda: Agenda) -> int:
-    lease = agenda.lease if upkeep["reclaim_before"] else LATEST
-    return min(
-        agenda.alarm, lease, agenda.linking, agenda.resolving, agenda.gate, agenda.future_tick
-    )
+def next_due(flow: Flow, upkeep: Upkeep, agenda: Agenda) -> int:
+    """`agenda` is from before this exchange's work, and is read again if that has changed it."""
+
+    def first(it: Agenda) -> int:
+        lease = it.lease if upkeep["reclaim_before"] else LATEST
+        return min(it.alarm, lease, it.linking, it.resolving, it.gate, it.future_tick)
+
+    if flow.ledger.has_new_plans or first(agenda) <= flow.now:
+        agenda = read_agenda(flow)
+    return first(agenda)
 
 
 def forget_client(flow: Flow, client: str) -> None:
@@ -84,16 +90,16 @@ def forget_client(flow: Flow, client: str) -> None:
 
 def _promote(flow: Flow) -> None:
     flow.ledger.flush_jobs()
-    jobs = flow.ledger.select("due_jobs", flow.now, STEP)
+    jobs = flow.ledger.select("shelved", TIMERS, EARLIEST, flow.now, STEP)
     flow.gates.load(jobs)
     for job in jobs:
-        del job["alarm"]
+        del job["shelf"], job["position"]
         flow.route(job)
 
 
 def _reclaim(flow: Flow, upkeep: Upkeep, lapsed_by: int) -> None:
     flow.ledger.flush_jobs()
-    for job in flow.ledger.select("lapsed_jobs", lapsed_by, STEP):
+    for job in flow.ledger.select("shelved", LEASES, EARLIEST, lapsed_by, STEP):
         # The last crash only counts once the job has had its process to itself.
         blamed = "alone" in job or job.get("crashes", 0) < upkeep["dead_after"] - 1
         flow.end_lease(job)
