@@ -1,8 +1,6 @@
 """Breaks aiopq from outside, in the soak's own processes, to show that the checks can fail."""
 
-import hashlib
-
-from aiopq.backends.redis import store as redis_store
+from aiopq.backends.redis import programs
 from aiopq.backends.sqlite import outcomes, upkeep
 
 
@@ -13,22 +11,20 @@ def ignore_tokens():
         return leased(flow, job_id, (flow.ledger.jobs[job_id] or {}).get("token", token))
 
     outcomes._leased = leased_to_anyone
-    _edit_script("job.token == token", "job.token")
+    _edit_script("outcomes", "job.token == token", "job.token")
 
 
 def never_reclaim():
     assert upkeep._reclaim
     upkeep._reclaim = lambda *_: None
-    _edit_script("\n  reclaim(upkeep)\n", "\n")
+    _edit_script("upkeep", "\n  reclaim(upkeep, before)\n", "\n")
 
 
-def _edit_script(old, new):
-    script = redis_store._script
-    text, _ = script(redis_store._EXCHANGE)
-    assert old in text, f"the Redis script no longer has {old!r}"
-    text = text.replace(old, new)
-    edited = text, hashlib.sha1(text.encode()).hexdigest()
-    redis_store._script = lambda parts: edited if parts == redis_store._EXCHANGE else script(parts)
+def _edit_script(part, old, new):
+    source = programs._source
+    assert old in source(part), f"{part}.lua no longer has {old!r}"
+    programs._source = lambda it: source(it).replace(old, new) if it == part else source(it)
+    programs._exchange.cache_clear()
 
 
 BREAKS = {"tokens": ignore_tokens, "recovery": never_reclaim}

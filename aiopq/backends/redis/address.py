@@ -28,7 +28,7 @@ _MALFORMED = (
 
 @dataclass(frozen=True)
 class Address:
-    shown: str  # The URL without credentials or options, for messages
+    name: str  # For messages, so without credentials or options
     topology: str  # "", "cluster" or "sentinel"
     nodes: list[tuple[str, int]]
     service: str
@@ -103,7 +103,9 @@ def parse_address(url: str) -> Address:
         del options["socket_keepalive"]
     if topology == "cluster" and options.get("db"):
         raise ValueError("a Redis Cluster has only database 0; keep applications apart with name=")
-    return Address(shown, topology, nodes, unquote(service), replicas, options, password)
+    return Address(
+        f"Redis at {shown}", topology, nodes, unquote(service), replicas, options, password
+    )
 
 
 def _check_options(given: dict[str, str], kind: str, topology: str) -> None:

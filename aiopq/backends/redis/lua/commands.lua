@@ -1,7 +1,6 @@
 -- The commands of a batch. Each is the function of that name.
 
-local FORGOTTEN_BY_REPLAY =
-  "attempt crashes deadline demoted depth error finished progress reason started waiter"
+local FORGOTTEN_BY_REPLAY = "crashes deadline demoted depth error progress reason waiter"
 
 -- A dead job leaves the dead letters.
 local function exhume(id)
@@ -19,8 +18,8 @@ function commands.watch(command)
   if not job then
     append(mailboxes[batch.client], { id = command.id, state = "missing" })
   elseif FINAL[job.state] then
-    flush(hashed[BODIES])
-    post(batch.client, job, job.state == "done" and call("HGET", BODIES, job.id) or nil)
+    flush(hashed.bodies)
+    post(batch.client, job, job.state == "done" and call("HGET", hashed.bodies.key, job.id) or nil)
   else
     watch(job, batch.client)
   end
@@ -53,10 +52,12 @@ function commands.urge(command)
   if job and not FINAL[job.state] then
     refile(job, function()
       set_priority(job, max(command.priority, job.priority))
-      job.depth = command.depth > (job.depth or 0) and command.depth or job.depth
-      job.waiter = command.waiter
+      if command.depth > (job.more.depth or 0) then
+        note(job, "depth", command.depth)
+      end
+      note(job, "waiter", command.waiter)
       if command.acquit then
-        drop_gate(job, SUSPECTS)
+        set_gate(job, SUSPECTS_GATE, false)
       end
     end)
   end
@@ -65,31 +66,33 @@ end
 function commands.last_try(command)
   local job = job_of(command.id)
   if job and job.token == command.token then
-    job.alone, changed[job.id] = true, job
+    note(job, "alone", true)
   end
   return true
 end
 
 function commands.replay(command)
   local job = exhume(command.id)
+  local key = job and job.more.key
   if not job then
     return { "missing", "" }
-  elseif job.key and records.keys[job.key] then
-    return { "key", records.keys[job.key] }
+  elseif key and records.keys[key] then
+    return { "key", records.keys[key] }
   end
   local _, lost = check_dependencies(command.after)
   if lost then
     return { "dependency", lost.id }
-  elseif job.key then
-    save_record("keys", job.key, job.id)
+  elseif key then
+    save_record("keys", key, job.id)
   end
-  remove(sorted[PREFIX .. "reason:" .. job.reason], job.id)
-  remove(sorted[RESOLVING], job.id)
+  remove(sorted["reason:" .. job.more.reason], job.id)
+  remove(sorted.resolving, job.id)
   for field in string.gmatch(FORGOTTEN_BY_REPLAY, "%S+") do
-    job[field] = nil
+    note(job, field, nil)
   end
-  job.submitted, job.detached = now, true
-  drop_gate(job, SUSPECTS)
+  job.attempt, job.submitted, job.started, job.finished = 0, now, 0, 0
+  note(job, "detached", true)
+  set_gate(job, SUSPECTS_GATE, false)
   link(job, command)
   route(job)
   return { "replayed", job.task }
@@ -109,7 +112,7 @@ function commands.lane(command)
   if command.paused ~= nil then
     lane.paused, news = command.paused, true
     records.lanes[command.lane] = lane
-    for _, name in ipairs(call("HKEYS", PREFIX .. "gates")) do
+    for _, name in ipairs(call("HKEYS", prefix .. "gates")) do
       set_due("gates", name, 0)
     end
   end
@@ -130,7 +133,7 @@ function commands.save_schedule(command)
   set_due("schedules", command.name, command.due)
   news = true
   if command.job then
-    insert(command.job, command.body, true)
+    insert(new_job(command.job, ""), command.body, true)
   end
   return true
 end
@@ -142,12 +145,11 @@ function commands.remove_schedule(command)
   return existed
 end
 
-local function obey(list)
+function steps.commands(list)
   for _, command in ipairs(list) do
     local answer = commands[command["do"]](command)
     if command.n then
-      summary.answers = summary.answers or {}
-      summary.answers[command.n] = answer
+      lists.answers[command.n] = answer
     end
   end
 end

@@ -1,101 +1,16 @@
--- One exchange. ARGV is the batch, then the body of each job to insert.
+-- One exchange. Its arguments are the batch, then the body of each job to insert.
 
-local BYTES_PER_CLAIM, BYTES_PER_MAIL = 32 * 2 ^ 20, 256 * 1024
-local RECEIPT = PREFIX .. "receipt:" .. batch.client
-local RECEIPT_LIFE = 3 * rules.lease
-
-local function start(job, token, expiry)
-  dequeue(job)
-  if job.deadline and job.deadline < now then
-    leave_gates(job) -- It only starts in order to die, which needs no permit.
-  elseif job.gates and not take_permits(job) then
-    move(job, "blocked")
-    return false
-  end
-  move(job, "running")
-  job.token, job.started, job.attempt = token, now, (job.attempt or 0) + 1
-  zset(sorted[LEASES], job.id, expiry)
-  return true
-end
-
-local function claim(wish)
-  local queue, lane, ids, reserved = "lane:" .. wish.lane, lanes[wish.lane], {}, {}
-  if lane.paused or (lane.queued or 0) == 0 then
-    return { turn = wish.turn, more = false }
-  elseif wish.awaited_only then
-    ids = due_by(queues[queue].arrivals, "(0", wish.count)
-    load_jobs(ids)
-  else -- There is one frontier, which all workers share.
-    ids, reserved = pick(queue, wish.count, rules.frontier and lane or wish.turn)
-  end
-  local picked, started, waited, size = {}, {}, 0, 0
-  for i, id in ipairs(ids) do
-    picked[i] = jobs[id]
-  end
-  load_gates(picked)
-  local token, expiry = batch.client .. ":" .. batch.number, string.format("%d", now + rules.lease)
-  for _, job in ipairs(picked) do
-    if size <= BYTES_PER_CLAIM and start(job, token, expiry) then
-      waited, size = waited + now - job.ready, size + (job.size or 0)
-      started[#started + 1], attached[#attached + 1] = job.id, job.id
-    end
-  end
-  count(wish.lane, "started", #started)
-  count(wish.lane, "time_in_queue", waited / 1000)
-  local more = lane.queued > 0 and #ids > 0
-  return {
-    ids = started[1] and started,
-    reserved = reserved[1] and reserved,
-    turn = wish.turn,
-    more = more,
-  }
-end
-
-local function greet()
-  if batch.present then
-    summary.forgotten = not records.clients[batch.client] or nil
-    save_record("clients", batch.client, { slots = batch.present, alive_until = now + rules.lease })
-    set_due("clients", batch.client, now + RECEIPT_LIFE)
-  end
-end
-
-local function deliver_mail()
-  local own, size = lists.mail, 0
-  while not summary.more_mail do
-    local text = call("LPOP", PREFIX .. "mail:" .. batch.client)
-    if not text then
-      break
-    end
-    for _, letter in ipairs(decode(text)) do
-      append(own, letter)
-    end
-    wrote, size = true, size + #text
-    summary.more_mail = size > BYTES_PER_MAIL or nil
-  end
-  for client, letters in pairs(mailboxes) do
-    if client == batch.client and not summary.more_mail then -- It must not pass older mail.
-      for _, letter in ipairs(letters) do
-        append(own, letter)
-      end
-    else
-      write("RPUSH", PREFIX .. "mail:" .. client, encode(letters))
-      call("PUBLISH", PREFIX .. "mail:" .. client, "")
-    end
-  end
-  for _, letter in ipairs(own) do
-    attached[#attached + 1] = letter.state == "dead" and letter.id or nil
-  end
-end
-
-local texts = {}
-
+-- Returns the rows that it has written.
 local function save()
   flush_queues()
   save_gates()
-  local rows = hashed[JOBS]
+  local rows, stored = {}, hashed.jobs
   for id, job in pairs(changed) do
-    texts[id] = encode(job)
-    hset(rows, id, texts[id])
+    local row = pack_job(job)
+    add(stored, id, row)
+    if job.token or job.state == "dead" then
+      rows[id] = row
+    end
   end
   for name, lane in pairs(changed_lanes) do
     save_record("lanes", name, lane)
@@ -104,107 +19,95 @@ local function save()
     save_record("counters", "all", counters)
   end
   for lane, changes in pairs(tenant_changes) do
-    local key = PREFIX .. "tenants:" .. lane
+    local counts = hashed["tenants:" .. lane]
     for tenant, change in pairs(changes) do
-      if change ~= 0 and write("HINCRBY", key, tenant, change) == 0 then
-        remove(hashed[key], tenant)
+      if change ~= 0 and write("HINCRBY", counts.key, tenant, format("%d", change)) == 0 then
+        remove(counts, tenant)
       end
     end
   end
   flush_all()
+  return rows
 end
 
-local function exchange()
-  greet()
-  renew(batch.renew or {})
-  note_progress(batch.progress)
-  complete(batch.done)
-  settle(batch.settle)
-  insert_all(batch.insert)
-  obey(batch.commands)
-  if batch.upkeep then
-    tend(batch.upkeep)
+-- The parts of a batch that come before its claims, in their order.
+local WRITES = { "present", "renew", "progress", "done", "settle", "insert", "commands", "upkeep" }
+
+local function exchange(args)
+  for i = 1, #WRITES do
+    local part = batch[WRITES[i]]
+    if part and next(part) then
+      steps[WRITES[i]](part, args)
+    end
   end
   flush_queues()
-  review_gates()
+  steps.review_gates()
   flush_queues()
-  for i, wish in ipairs(batch.claim or {}) do
-    lists.granted[i] = claim(wish)
-  end
-  for i, room in ipairs(batch.rooms or {}) do
+  steps.claim(batch.claim or NOTHING)
+  for i, room in ipairs(batch.rooms or NOTHING) do
     lists.rooms[i] = waiting_in(room[1], room[2] ~= "" and room[2])
   end
-  local time = string.format("%d", now)
-  for i, id in ipairs(retiring) do
-    retiring[i] = id .. time
-  end
-  write_all("RPUSH", RETIRED, retiring)
+  write_all("RPUSH", prefix .. "retired", retiring)
   if batch.upkeep then
-    prune(batch.upkeep)
+    steps.prune(batch.upkeep)
   end
-  deliver_mail()
+  steps.deliver_mail()
   if batch.absent or batch.closing and records.clients[batch.client] then
     forget_client(batch.client)
   end
-  save()
+  local rows = save()
   if batch.upkeep then
-    plan(batch.upkeep)
+    steps.plan(batch.upkeep)
   end
   for lane in pairs(fed_lanes) do
     news = news or lanes[lane].queued > 0
   end
   if news or not batch.upkeep and resolving[1] then
-    call("PUBLISH", PREFIX .. "work", batch.client)
+    call("PUBLISH", prefix .. "work", batch.client)
   end
   for name, list in pairs(lists) do
-    summary[name] = list[1] ~= nil and list or nil
+    summary[name] = next(list) and list
   end
-  return encode(summary)
+  return encode(summary), rows
 end
 
--- Redis only refuses a script's first write, and only one that takes memory. So a probe finds out
--- whether it is full, and a deletion then lets outcomes and claims through, which free memory.
-local function open_for_writes()
-  local probe = batch.insert[1] and redis.pcall("SET", RECEIPT, "", "PX", 1)
-  if probe and probe.err and not string.find(probe.err, "OOM") then
-    error(probe)
+local function reply(text, ids, known_rows)
+  local rows = {}
+  for i = 1, #attached do
+    rows[i] = known_rows[attached[i]] or call("HGET", prefix .. "jobs", attached[i])
   end
-  out_of_memory = probe and probe.err ~= nil
-  call("DEL", RECEIPT)
+  return { now, text, ids, rows, read_fields("bodies", attached) }
 end
 
-local stored_format = tonumber(call("GET", KEYS[1]))
-if stored_format and stored_format > 1 then
-  return redis.error_reply("FORMAT " .. stored_format)
-end
-
--- The receipt of the last batch makes sending it twice harmless.
-local receipt, text = call("GET", RECEIPT), nil
-if receipt and tonumber(string.match(receipt, "^%d+") or 0) >= batch.number then
-  call("PEXPIRE", RECEIPT, RECEIPT_LIFE) -- A write, so that WAIT has something to wait for.
-  local ids
-  ids, text = string.match(receipt, "^%d+\n([^\n]*)\n(.*)")
-  for id in string.gmatch(ids, "%S+") do
-    append(attached, id)
+-- The receipt of a client's last batch makes sending it twice harmless.
+local function serve(keys, args, is_full)
+  begin_call(keys)
+  batch, out_of_memory = decode(args[1]), is_full
+  rules = batch.rules
+  local key, life = prefix .. "receipt:" .. batch.client, format("%d", LEASES_TO_FORGET * rules.lease)
+  local stored_format, receipt = unpack(call("MGET", keys[1], key))
+  if stored_format and tonumber(stored_format) > FORMAT_VERSION then
+    return redis.error_reply("FORMAT " .. stored_format)
   end
-else
-  open_for_writes()
-  text = exchange()
+  if receipt and tonumber(string.match(receipt, "^%d+") or 0) >= batch.number then
+    call("PEXPIRE", key, life) -- A write, so that WAIT has something to wait for.
+    local ids, text = string.match(receipt, "^%d+\n([^\n]*)\n(.*)")
+    for id in string.gmatch(ids, "%S+") do
+      append(attached, id)
+    end
+    return reply(text, ids, NOTHING)
+  end
+  local text, rows = exchange(args)
+  local ids = table.concat(attached, " ")
   if wrote and not stored_format then
-    call("SET", KEYS[1], 1)
+    call("SET", keys[1], FORMAT_VERSION)
   end
   if wrote and not batch.closing then
-    call(
-      "SET",
-      RECEIPT,
-      batch.number .. "\n" .. table.concat(attached, " ") .. "\n" .. text,
-      "PX",
-      RECEIPT_LIFE
-    )
+    call("SET", key, format("%d\n", batch.number) .. ids .. "\n" .. text, "PX", life)
+  elseif receipt then
+    call("DEL", key)
   end
+  return reply(text, ids, rows)
 end
-local rows = {}
-for i, id in ipairs(attached) do
-  rows[i] = texts[id] or call("HGET", JOBS, id) or "null"
-end
-return { now, text, "[" .. table.concat(rows, ",") .. "]", read_fields(BODIES, attached) }
+
+return serve

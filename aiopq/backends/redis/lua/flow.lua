@@ -1,39 +1,46 @@
 -- The state machine: where a job waits in each state, and how it moves on.
 
-local function indexes(kind)
-  return lazily(function(name)
-    return sorted[PREFIX .. kind .. name]
-  end)
-end
-
-local TIMERS, LEASES, RETIRED = PREFIX .. "timers", PREFIX .. "leases", PREFIX .. "retired"
-local BLOCKS, NEEDS, RESOLVING = PREFIX .. "blocks", PREFIX .. "needs", PREFIX .. "resolving"
 local FINAL = { done = true, dead = true, cancelled = true }
 local WAITING = { blocked = true, queued = true, retrying = true }
-local by_state, by_task, by_tenant = indexes("state:"), indexes("task:"), indexes("tenant:")
-local lane_queues = lazily(function(lane)
-  return queues["lane:" .. lane]
-end)
 
-local summary = { now = now }
-local lists = lazily(new_table) -- The summary's lists. JSON would write an empty one as {}.
-local attached, retiring, resolving, mailboxes = {}, {}, {}, lazily(new_table)
-local news, fed_lanes = false, {} -- For other workers. A fed lane is news if jobs are left in it.
+-- What the later parts offer to exchange.lua. Most are named for the field of a batch that they take.
+local steps = {}
 
-local function append(list, value)
-  list[#list + 1] = value
+local function indexes(kind)
+  return making(function(name)
+    return sorted[kind .. ":" .. name]
+  end)
 end
 
+local BY_STATE, BY_TASK = indexes("state"), indexes("task")
+
 -- A lane's record has the number of jobs in each unfinished state, and running totals.
-local lanes = lazily(function(name)
+local LANES = making(function(name)
   return records.lanes[name] or {}
 end)
-local changed_lanes = {}
-local tenant_changes = lazily(function()
-  return lazily(function()
-    return 0
-  end)
+
+local by_state, by_task, lanes, changed_lanes, tenant_counts, tenant_changes
+local summary, lists -- The lists join the summary last. JSON would write an empty one as {}.
+local attached, attached_bytes -- The jobs that the reply carries, and their large bodies
+local retiring, resolving, mailboxes
+local news, fed_lanes -- For other workers. A fed lane is news if jobs are left in it.
+
+at_each_call(function()
+  by_state, by_task = setmetatable({}, BY_STATE), setmetatable({}, BY_TASK)
+  lanes, changed_lanes = setmetatable({}, LANES), {}
+  tenant_counts, tenant_changes = setmetatable({}, LISTS), setmetatable({}, LISTS)
+  summary, lists, attached, attached_bytes = {}, setmetatable({}, LISTS), {}, 0
+  retiring, resolving, mailboxes = {}, {}, setmetatable({}, LISTS)
+  news, fed_lanes = false, {}
 end)
+
+local function attach(job)
+  attached[#attached + 1], attached_bytes = job.id, attached_bytes + (job.more.size or 0)
+end
+
+local function reply_is_full()
+  return attached_bytes > BYTES_PER_CLAIM
+end
 
 local function count(lane, name, change)
   local record = lanes[lane]
@@ -41,15 +48,11 @@ local function count(lane, name, change)
   changed_lanes[lane] = record
 end
 
-local stored_tenant_counts = lazily(function(lane)
-  return lazily(function(tenant)
-    return tonumber(call("HGET", PREFIX .. "tenants:" .. lane, tenant)) or 0
-  end)
-end)
-
 local function waiting_in(lane, tenant)
   if tenant then
-    return stored_tenant_counts[lane][tenant] + tenant_changes[lane][tenant]
+    local stored = tenant_counts[lane]
+    stored[tenant] = stored[tenant] or call("HGET", prefix .. "tenants:" .. lane, tenant) or 0
+    return stored[tenant] + (tenant_changes[lane][tenant] or 0)
   end
   local record = lanes[lane]
   return (record.blocked or 0) + (record.queued or 0) + (record.retrying or 0)
@@ -65,7 +68,7 @@ local function move(job, state)
   local lane = lanes[job.lane]
   lane[state], changed_lanes[job.lane] = (lane[state] or 0) + 1, lane
   if state ~= "running" then -- The leases are the index of that state.
-    zset(by_state[state], id, "0")
+    add(by_state[state], "0", id)
   end
   if before and before ~= "running" then
     remove(by_state[before], id)
@@ -75,7 +78,7 @@ local function move(job, state)
   end
   if job.tenant and WAITING[state] ~= WAITING[before] then
     local changes = tenant_changes[job.lane]
-    changes[job.tenant] = changes[job.tenant] + (WAITING[state] and 1 or -1)
+    changes[job.tenant] = (changes[job.tenant] or 0) + (WAITING[state] and 1 or -1)
   end
 end
 
@@ -83,13 +86,13 @@ local function enqueue(job)
   move(job, "queued")
   join(job, lane_queues[job.lane])
   fed_lanes[job.lane] = true
-  if job.deadline then
-    zset(sorted[PREFIX .. "expiring:" .. job.lane], job.id, job.deadline)
+  if job.more.deadline then
+    add(sorted["expiring:" .. job.lane], job.more.deadline, job.id)
   end
 end
 
 local function offer(job, again, rank)
-  if not job.gates or promise(job, again, rank) then
+  if not job.more.gates or promise(job, again, rank) then
     enqueue(job)
   else
     move(job, "blocked")
@@ -98,32 +101,34 @@ end
 
 -- Send a job that is nowhere to where it has to wait.
 local function route(job)
-  if job.pending then
+  local due = job.more.due
+  if job.more.pending then
     move(job, "blocked")
-  elseif job.due and job.due > now then
-    move(job, job.attempt and "retrying" or "scheduled")
-    zset(sorted[TIMERS], job.id, job.due)
+  elseif due and due > now then
+    move(job, job.attempt > 0 and "retrying" or "scheduled")
+    add(sorted.timers, format("%d", due), job.id)
     news = true
   else
-    job.due, job.place, job.ready = nil, next_count("place"), now
+    note(job, "due", nil)
+    job.place, job.ready = next_count("place"), now
     offer(job, false)
   end
 end
 
 local function dequeue(job)
   leave(job, lane_queues[job.lane])
-  if job.deadline then
-    remove(sorted[PREFIX .. "expiring:" .. job.lane], job.id)
+  if job.more.deadline then
+    remove(sorted["expiring:" .. job.lane], job.id)
   end
 end
 
 -- Take a job out of its queue, gate or timer, and say whether it had a place in a queue.
 local function detach(job)
-  local placed = job.state == "queued" or job.parked ~= nil
+  local placed = job.state == "queued" or job.more.parked ~= nil
   if job.state == "queued" then
     dequeue(job)
   elseif job.state == "scheduled" or job.state == "retrying" then
-    remove(sorted[TIMERS], job.id)
+    remove(sorted.timers, job.id)
   end
   leave_gates(job)
   return placed
@@ -146,69 +151,90 @@ end
 
 local function set_priority(job, priority)
   if priority ~= job.priority then
-    job.priority, job.demoted = priority, nil
+    job.priority = priority
+    note(job, "demoted", nil)
   end
 end
 
-local function drop_gate(job, name)
-  for i, gate in ipairs(job.gates or {}) do
-    if gate == name then
-      table.remove(job.gates, i)
-    end
+-- The list is a new one, since `holds` may be the old one.
+local function set_gate(job, name, needed)
+  local gates = {}
+  for _, gate in ipairs(job.more.gates or NOTHING) do
+    gates[#gates + 1] = gate ~= name and gate or nil
   end
-  job.gates = job.gates and job.gates[1] and job.gates
+  gates[#gates + 1] = needed and name or nil
+  note(job, "gates", gates[1] and gates)
+end
+
+local function add_pending(job, change)
+  local left = (job.more.pending or 0) + change
+  note(job, "pending", left > 0 and left or nil)
 end
 
 local function link(job, terms)
-  for i, ids in ipairs(terms.after_later or {}) do
+  for i, ids in ipairs(terms.after_later or NOTHING) do
     save_record("linking", job.id .. i, ids)
     set_due("linking", job.id .. i, 0)
-    job.pending, news = (job.pending or 0) + 1, true
+    add_pending(job, 1)
+    news = true
   end
   for _, id in ipairs(terms.after) do
     local dependency = jobs[id]
     if dependency and not FINAL[dependency.state] then
-      zset(sorted[BLOCKS], id .. job.id, "0")
-      zset(sorted[NEEDS], job.id .. id, "0")
-      job.pending = (job.pending or 0) + 1
-      if not dependency.needed then
-        dependency.needed, changed[id] = true, dependency
-      end
+      add(sorted.blocks, "0", id .. job.id)
+      add(sorted.needs, "0", job.id .. id)
+      add_pending(job, 1)
+      note(dependency, "needed", true)
     end
   end
 end
 
 local function unlink(job_id, dependency_id)
-  remove(sorted[BLOCKS], dependency_id .. job_id)
-  remove(sorted[NEEDS], job_id .. dependency_id)
+  remove(sorted.blocks, dependency_id .. job_id)
+  remove(sorted.needs, job_id .. dependency_id)
 end
 
 local function watch(job, client)
-  job.watchers, changed[job.id] = job.watchers or {}, job
-  for _, watcher in ipairs(job.watchers) do
-    if watcher == client then
-      return
-    end
+  if not string.find(job.watchers, client, 1, true) then
+    job.watchers = job.watchers == "" and client or job.watchers .. " " .. client
+    changed[job.id] = job
   end
-  append(job.watchers, client)
 end
 
 local function post(client, job, result)
   if client == batch.client or records.clients[client] then
-    append(mailboxes[client], { id = job.id, state = job.state, task = job.task, result = result })
+    local letter = { id = job.id, state = job.state, task = job.task, result = result }
+    append(mailboxes[client], letter)
   end
+end
+
+local function tell_watchers(job, result)
+  local knower = job.state == "done" and batch.client -- Whoever sent a result knows it.
+  if job.watchers ~= knower then
+    for client in string.gmatch(job.watchers, "%S+") do
+      if client ~= knower then
+        post(client, job, result)
+      end
+    end
+  end
+  job.watchers = ""
 end
 
 local function retire(job)
   if job.state ~= "dead" and not job.token then
-    append(retiring, job.id)
+    retiring[#retiring + 1] = job.id .. now_text
   end
 end
 
+local function end_of_lease()
+  return format("%d", now + rules.lease)
+end
+
 local function end_lease(job)
-  remove(sorted[LEASES], job.id)
-  job.token, job.alone, changed[job.id] = nil, nil, job
-  if job.holds then
+  remove(sorted.leases, job.id)
+  job.token, changed[job.id] = false, job
+  note(job, "alone", nil)
+  if job.more.holds then
     return_permits(job)
   end
   if FINAL[job.state] then
@@ -221,39 +247,36 @@ local function finish(job, state, result)
   if job.state ~= "running" then
     detach(job)
   end
-  if job.pending then
-    flush(sorted[NEEDS])
-    for _, dependency in ipairs(edges_of(NEEDS, id, -1)) do
+  if job.more.pending then
+    flush(sorted.needs)
+    for _, dependency in ipairs(edges_of("needs", id, -1)) do
       unlink(id, dependency)
     end
+    note(job, "pending", nil)
   end
   move(job, state)
-  job.finished, job.pending, job.due, job.place, job.ready = now, nil, nil, nil, nil
-  if job.key and records.keys[job.key] == id then
-    save_record("keys", job.key, false)
+  job.finished, job.place, job.ready = now, 0, 0
+  note(job, "due", nil)
+  local key = job.more.key
+  if key and records.keys[key] == id then
+    save_record("keys", key, false)
   end
   if state ~= "dead" then
-    hset(hashed[BODIES], id, result ~= "" and result)
+    save_result(job, result or "")
   end
-  if job.watchers then
-    for _, client in ipairs(job.watchers) do
-      if state ~= "done" or client ~= batch.client then -- Whoever sent a result knows it.
-        post(client, job, result)
-      end
-    end
-    job.watchers = nil
-  end
-  if job.needed then
-    zset(sorted[RESOLVING], id, state == "done" and 1 or 0)
+  tell_watchers(job, result)
+  if job.more.needed then
+    add(sorted.resolving, state == "done" and "1" or "0", id)
     append(resolving, id)
   end
   retire(job)
 end
 
 local function bury(job, reason, error)
-  job.reason, job.error = reason, error
-  zset(sorted[PREFIX .. "reason:" .. reason], job.id, "0")
-  append(attached, job.id)
+  note(job, "reason", reason)
+  note(job, "error", error)
+  add(sorted["reason:" .. reason], "0", job.id)
+  attach(job)
   finish(job, "dead")
 end
 
@@ -267,21 +290,24 @@ local function doom(job, dependency_id, state)
   kill(job, "dependency", "it runs after job " .. dependency_id .. ", which is " .. state)
 end
 
-local function index(job, score)
-  zset(by_task[job.task], job.id, score)
+local function index(job)
+  add(by_task[job.task], "0", job.id)
   if job.tenant then
-    zset(by_tenant[job.tenant], job.id, score)
+    add(sorted["tenant:" .. job.tenant], "0", job.id)
   end
 end
 
 local function forget(job)
   local id = job.id
-  index(job, false)
+  remove(by_task[job.task], id)
   remove(by_state[job.state], id)
-  if job.reason then
-    remove(sorted[PREFIX .. "reason:" .. job.reason], id)
+  if job.tenant then
+    remove(sorted["tenant:" .. job.tenant], id)
   end
-  remove(hashed[JOBS], id)
-  remove(hashed[BODIES], id)
+  if job.more.reason then
+    remove(sorted["reason:" .. job.more.reason], id)
+  end
+  drop_body(job)
+  remove(hashed.jobs, id)
   jobs[id], changed[id] = false, nil
 end

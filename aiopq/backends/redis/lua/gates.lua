@@ -1,9 +1,12 @@
 -- Gates: the permits of one limit for one key. aiopq/jobs/limits.py explains promises and ranks.
 
-local UNBEATABLE, EXACT_STARTS = 1000, 256
-local SUSPECTS = "aiopq.suspects:"
+local EXACT_STARTS = 256
 local ALL_LANES = true
-local touched_gates = {}
+local touched_gates
+
+at_each_call(function()
+  touched_gates = {}
+end)
 
 -- A process that knows the limit has the last word on its bounds.
 local function gate_of(name)
@@ -31,8 +34,9 @@ end
 local function load_gates(some_jobs)
   local names = {}
   for _, job in ipairs(some_jobs) do
-    for i = 1, job.gates and #job.gates or 0 do
-      names[#names + 1] = job.gates[i]
+    local gates = job.more.gates or NOTHING
+    for i = 1, #gates do
+      names[#names + 1] = not touched_gates[gates[i]] and gates[i] or nil
     end
   end
   load_records("gates", names)
@@ -68,41 +72,42 @@ local function rank_of(priority)
 end
 
 local function count_promises(job, change)
-  local promise = string.format("%d:", job.rank) .. job.lane
-  for _, name in ipairs(job.gates) do
+  local promise = format("%d:", job.more.rank) .. job.lane
+  for _, name in ipairs(job.more.gates) do
     tally(gate_of(name).promises, promise, change)
   end
 end
 
 local function park(job, name)
   tally(gate_of(name).parked, job.lane, 1)
-  job.parked = name
-  join(job, queues["gate:" .. name])
+  note(job, "parked", name)
+  join(job, gate_queues[name])
 end
 
 -- Take a waiting job out of its gates' books.
 local function leave_gates(job)
-  if job.parked then
-    tally(gate_of(job.parked).parked, job.lane, -1)
-    leave(job, queues["gate:" .. job.parked])
-    job.parked = nil
-  elseif job.rank then
+  local parked = job.more.parked
+  if parked then
+    tally(gate_of(parked).parked, job.lane, -1)
+    leave(job, gate_queues[parked])
+    note(job, "parked", nil)
+  elseif job.more.rank then
     count_promises(job, -1)
-    job.rank = nil
+    note(job, "rank", nil)
   end
 end
 
 -- Promise the job a permit of each gate, or else park it. A newcomer parks where others are.
 local function promise(job, again, rank)
   rank = rank or rank_of(job.priority)
-  for _, name in ipairs(again and is_paused(job.lane) and {} or job.gates) do
+  for _, name in ipairs(again and is_paused(job.lane) and NOTHING or job.more.gates) do
     local gate = gate_of(name)
     if (next(gate.parked) and not again) or room_for(gate, rank, job.lane) <= 0 then
       park(job, name)
       return false
     end
   end
-  job.rank = rank
+  note(job, "rank", rank)
   count_promises(job, 1)
   return true
 end
@@ -124,28 +129,27 @@ end
 
 -- Turn the job's promises into permits or, if one went to a better claim, park it.
 local function take_permits(job)
-  local rank = job.rank
+  local rank = job.more.rank
   leave_gates(job)
-  for _, name in ipairs(job.gates) do
+  for _, name in ipairs(job.more.gates) do
     if room_for(gate_of(name), rank + 1) <= 0 then
       park(job, name)
       return false
     end
   end
-  job.holds = {}
-  for i, name in ipairs(job.gates) do
+  for _, name in ipairs(job.more.gates) do
     count_start(gate_of(name))
-    job.holds[i] = name
   end
+  note(job, "holds", job.more.gates)
   return true
 end
 
 local function return_permits(job)
-  for _, name in ipairs(job.holds) do
+  for _, name in ipairs(job.more.holds) do
     local gate = gate_of(name)
     gate.held = gate.held - 1
   end
-  job.holds = nil
+  note(job, "holds", nil)
 end
 
 -- How many parked jobs could pass. The queues must have been flushed.
@@ -161,7 +165,7 @@ local function may_pass(name)
   local lane = ready == 0 and ALL_LANES -- Then no paused lane is in anyone's way.
   local top = ready + paused > 0
     and room_for(gate, UNBEATABLE, lane) > 0
-    and levels_of("gate:" .. name, 1)[1]
+    and levels_of(gate_queues[name])[1]
   local room = top and room_for(gate, rank_of(floor((top + 1) / 2)), lane) or 0
   return room > 0 and min(room + (lane and 0 or paused), ready + paused) or 0
 end

@@ -2,7 +2,7 @@
 
 local NO_MEMORY = "Redis is out of memory (maxmemory), so the job was not accepted; "
   .. "accepted jobs still run"
-local out_of_memory = false
+local out_of_memory -- As of the exchange that is being served
 
 -- Fold a submit into the job that has its key.
 local function merge(holder, job, terms, body)
@@ -11,11 +11,14 @@ local function merge(holder, job, terms, body)
     refile(holder, function()
       set_priority(holder, max(job.priority, holder.priority))
       if terms.debounce then
-        hset(hashed[BODIES], holder.id, body)
-        holder.gates, holder.size = job.gates, job.size
+        drop_body(holder)
+        save_body(holder, job, body)
+        note(holder, "gates", job.more.gates)
+        note(holder, "size", job.more.size)
         if holder.state == "scheduled" then
-          holder.due = min(now + terms.debounce, holder.submitted + terms.latest)
-          holder.deadline = terms.expires_in and holder.due + terms.expires_in or holder.deadline
+          local due = min(now + terms.debounce, holder.submitted + terms.latest)
+          note(holder, "due", due)
+          note(holder, "deadline", terms.expires_in and due + terms.expires_in or holder.more.deadline)
         end
       end
     end)
@@ -50,17 +53,24 @@ local function check_dependencies(ids)
   return unknown, lost
 end
 
-local NO_TERMS = {}
+local function accept_terms(job, terms)
+  local due = terms.at or terms.delay and now + terms.delay
+  note(job, "terms", nil)
+  note(job, "due", due)
+  if terms.expires_in then
+    note(job, "deadline", (due or now) + terms.expires_in)
+  end
+end
 
 -- Returns why the job was not inserted, and a detail. A schedule's tick is never refused.
 local function insert(job, body, is_tick)
-  local terms, unknown, lost = job.terms or NO_TERMS, nil, nil
+  local terms, key, unknown, lost = job.more.terms or NOTHING, job.more.key, nil, nil
   if jobs[job.id] then
     return
-  elseif out_of_memory and not is_tick then
+  elseif not is_tick and (out_of_memory or not has_arrived(job, body)) then
     return "memory", NO_MEMORY
   end
-  local holder = job.key and records.keys[job.key] and job_of(records.keys[job.key])
+  local holder = key and records.keys[key] and job_of(records.keys[key])
   if holder and not (terms.debounce and holder.state == "running") then
     merge(holder, job, terms, body)
     return "key", holder.id
@@ -76,12 +86,13 @@ local function insert(job, body, is_tick)
     return "full", bound
   end
   jobs[job.id] = job
-  hset(hashed[BODIES], job.id, body)
-  job.terms, job.submitted, job.due = nil, now, terms.at or terms.delay and now + terms.delay
-  job.deadline = terms.expires_in and (job.due or now) + terms.expires_in or job.deadline
-  index(job, "0")
-  if job.key then
-    save_record("keys", job.key, job.id)
+  save_body(job, job, body)
+  if terms ~= NOTHING then
+    accept_terms(job, terms)
+  end
+  index(job)
+  if key then
+    save_record("keys", key, job.id)
   end
   if lost then
     return doom(job, lost.id, lost.state)
@@ -91,20 +102,22 @@ local function insert(job, body, is_tick)
   route(job)
 end
 
-local function insert_all(new_jobs)
-  local keys = {}
-  for _, job in ipairs(new_jobs) do
-    keys[#keys + 1] = job.key
+function steps.insert(rows, args)
+  load_jobs(rows, "id")
+  local new_jobs, keys = {}, {}
+  for i = 1, #rows do
+    new_jobs[i], keys[#keys + 1] = new_job(rows[i], batch.client), rows[i].key
   end
-  load_jobs(ids_in(new_jobs, "id"))
   load_records("keys", keys)
   load_gates(new_jobs)
-  for i, job in ipairs(new_jobs) do
-    job.watchers = { batch.client }
-    local why, detail = insert(job, ARGV[i + 1])
+  for i = 1, #rows do
+    local job = new_jobs[i]
+    local why, detail = insert(job, args[i + 1])
     if why then
-      summary.refused = summary.refused or {}
-      summary.refused[job.id] = { why, detail }
+      lists.refused[job.id] = { why, detail }
+    end
+    if why and job.more.size then
+      call("DEL", staged_key(job.id))
     end
   end
 end

@@ -9,26 +9,27 @@ local function leased(id, token)
   return job and job.token == token and job
 end
 
-local function renew(entries)
-  load_jobs(ids_in(entries, 1))
+function steps.renew(entries)
+  load_jobs(entries, 1)
+  local expiry = end_of_lease()
   for _, entry in ipairs(entries) do
     if leased(entry[1], entry[2]) then
-      zset(sorted[LEASES], entry[1], now + rules.lease)
+      add(sorted.leases, expiry, entry[1])
     end
   end
 end
 
-local function note_progress(entries)
+function steps.progress(entries)
   for _, entry in ipairs(entries) do
     local job = job_of(entry[1])
     if job and job.token == entry[2] then
-      job.progress, changed[job.id] = entry[3], job
+      note(job, "progress", entry[3])
     end
   end
 end
 
-local function complete(entries)
-  load_jobs(ids_in(entries, 1))
+function steps.done(entries)
+  load_jobs(entries, 1)
   for _, entry in ipairs(entries) do
     local job = leased(entry[1], entry[2])
     if job then
@@ -41,8 +42,9 @@ local function complete(entries)
 end
 
 local function apply(job, verdict)
-  job.attempt = verdict.attempt > 0 and verdict.attempt or nil
-  job.unknown_since = verdict.reason == "unknown_task" and (job.unknown_since or now) or nil
+  local is_unknown = verdict.reason == "unknown_task"
+  job.attempt = verdict.attempt
+  note(job, "unknown_since", is_unknown and (job.more.unknown_since or now) or nil)
   if verdict.state == "dead" then
     count(job.lane, "poison", verdict.poison and 1 or 0)
     bury(job, verdict.reason, verdict.error)
@@ -51,16 +53,17 @@ local function apply(job, verdict)
   else
     if verdict.state == "retrying" then
       count(job.lane, "retries", 1)
-      job.error, job.priority = verdict.error, max(job.priority - verdict.demote, -100)
-      job.demoted = job.demoted or verdict.demote > 0 or nil
+      job.priority = max(job.priority - verdict.demote, -100)
+      note(job, "error", verdict.error)
+      note(job, "demoted", job.more.demoted or verdict.demote > 0 or nil)
     end
-    job.due = now + verdict.delay
+    note(job, "due", now + verdict.delay)
     route(job)
   end
 end
 
-local function settle(verdicts)
-  load_jobs(ids_in(verdicts, "id"))
+function steps.settle(verdicts)
+  load_jobs(verdicts, "id")
   for _, verdict in ipairs(verdicts) do
     local job = leased(verdict.id, verdict.token)
     if job and not verdict.linger then

@@ -1,10 +1,45 @@
 -- Queues: joining, leaving, and who is next.
 
 local PLACES = 2 ^ 46
-local batch = decode(ARGV[1])
-local rules = batch.rules
+local batch, rules -- Those of the exchange that is being served
 
 local counters -- Loaded, and then saved, only if they move
+local lane_queues, gate_queues, touched_lines
+
+-- A queue has levels, and a level has a line for each tenant. Only a lane's lines are counted.
+local function queues_of(kind)
+  return making(function(owner)
+    local name = queue_name(kind, owner)
+    return { name = name, arrivals = sorted["arrivals:" .. name], counted = kind == "lane" }
+  end)
+end
+
+local LANE_QUEUES, GATE_QUEUES = queues_of("lane"), queues_of("gate")
+
+at_each_call(function()
+  lane_queues, gate_queues = setmetatable({}, LANE_QUEUES), setmetatable({}, GATE_QUEUES)
+  counters, touched_lines = nil, {}
+end)
+
+local function level_in(queue, value)
+  local level = queue[value]
+  if not level then
+    local text = format("%d", value)
+    level = { queue = queue, text = text, name = queue.name .. ":" .. text, lines = {} }
+    queue[value] = level
+  end
+  return level
+end
+
+local function line_in(level, tenant)
+  local line = level.lines[tenant]
+  if not line then
+    local ids = sorted["line:" .. level.name .. ":" .. tenant]
+    line = { level = level, tenant = tenant, ids = ids, touched = false }
+    level.lines[tenant] = line
+  end
+  return line
+end
 
 local function next_count(name)
   counters = counters or records.counters.all or { place = 0, turn = 0 }
@@ -13,146 +48,160 @@ local function next_count(name)
 end
 
 local function level_of(job)
-  return 2 * job.priority - (job.demoted and 1 or 0)
+  return 2 * job.priority - (job.more.demoted and 1 or 0)
 end
 
 local function arrival_of(job)
-  return job.place - (job.depth or 0) * PLACES
+  return job.place - (job.more.depth or 0) * PLACES
 end
 
--- queues[queue].levels[level].lines[tenant], for those that this script has had to do with
-local queues = lazily(function(queue)
-  return {
-    arrivals = queue_key("arrivals", queue),
-    levels = lazily(function(level)
-      return {
-        ring = queue_key("ring", queue, level),
-        lines = lazily(function(tenant)
-          return {
-            key = queue_key("line", queue, level, tenant),
-            queue = queue,
-            level = level,
-            tenant = tenant,
-          }
-        end),
-      }
-    end),
-  }
-end)
-local touched_lines = {}
-
-local function set_member(job, queue, arrival)
-  local line = queue.levels[level_of(job)].lines[job.tenant or ""]
-  zset(sorted[line.key], job.id, arrival)
-  zset(sorted[queue.arrivals], job.id, arrival)
+local function touch_line(job, queue)
+  local line = line_in(level_in(queue, level_of(job)), job.tenant or "")
   if not line.touched then
     line.touched = true
-    touched_lines[#touched_lines + 1] = line
+    append(touched_lines, line)
   end
+  return line
 end
 
 local function join(job, queue)
-  set_member(job, queue, string.format("%d", arrival_of(job)))
+  local line, arrival = touch_line(job, queue), format("%d", arrival_of(job))
+  add(line.ids, arrival, job.id)
+  add(queue.arrivals, arrival, job.id)
+  line.joined = true
 end
 
 local function leave(job, queue)
-  set_member(job, queue, false)
+  remove(touch_line(job, queue).ids, job.id)
+  remove(queue.arrivals, job.id)
+end
+
+-- A line that has had its turn goes to the back of its ring. So does a new one, after those.
+local function file_line(line)
+  local level, size = line.level, call("ZCARD", line.ids.key)
+  if level.queue.counted and size > 0 then
+    add(sorted["sizes:" .. level.name], format("%d", size), line.tenant)
+  elseif level.queue.counted then
+    remove(sorted["sizes:" .. level.name], line.tenant)
+  end
+  if size == 0 then
+    remove(sorted["ring:" .. level.name], line.tenant)
+  elseif line.turn then
+    add(sorted["ring:" .. level.name], format("%d", line.turn), line.tenant)
+  elseif line.joined then
+    level.newcomers = level.newcomers or {}
+    append(level.newcomers, format("%d", next_count("turn")))
+    append(level.newcomers, line.tenant)
+  end
+  local may_change_levels = size == 0 or line.joined
+  line.touched, line.joined, line.turn = false, false, false
+  return may_change_levels
+end
+
+local function file_level(level)
+  local ring, newcomers = prefix .. "ring:" .. level.name, level.newcomers or NOTHING
+  for first = 1, #newcomers, CHUNK do
+    write("ZADD", ring, "NX", unpack(newcomers, first, min(first + CHUNK - 1, #newcomers)))
+  end
+  local levels = prefix .. "levels:" .. level.queue.name
+  if newcomers[1] or call("EXISTS", ring) == 1 then
+    write("ZADD", levels, level.text, level.text)
+  else
+    write("ZREM", levels, level.text)
+  end
+  level.newcomers, level.queue.levels = nil, nil
 end
 
 -- Bring the sorted sets up to date, and with them which lines and levels exist.
 local function flush_queues()
   flush_all()
-  if #touched_lines == 0 then
+  if not touched_lines[1] then
     return
   end
-  local newcomers, levels = lazily(new_table), {}
-  for _, line in ipairs(touched_lines) do
-    local ring = queues[line.queue].levels[line.level].ring
-    local size = call("ZCARD", line.key)
-    zset(sorted[queue_key("sizes", line.queue, line.level)], line.tenant, size > 0 and size)
-    if size == 0 or line.turn then
-      zset(sorted[ring], line.tenant, size > 0 and line.turn)
-    else
-      local waiting = newcomers[ring]
-      waiting[#waiting + 1], waiting[#waiting + 2] = next_count("turn"), line.tenant
+  local levels = {}
+  for i = 1, #touched_lines do
+    if file_line(touched_lines[i]) then
+      levels[touched_lines[i].level] = true
     end
-    levels[ring], line.touched, line.turn = line, nil, nil
   end
   touched_lines = {}
   flush_all()
-  for ring, waiting in pairs(newcomers) do
-    for first = 1, #waiting, CHUNK do
-      write("ZADD", ring, "NX", unpack(waiting, first, min(first + CHUNK - 1, #waiting)))
+  for level in pairs(levels) do
+    file_level(level)
+  end
+end
+
+-- From the highest down, as of the latest flush.
+local function levels_of(queue)
+  if not queue.levels then
+    local levels = call("ZREVRANGE", prefix .. "levels:" .. queue.name, "0", "-1")
+    for i = 1, #levels do
+      levels[i] = tonumber(levels[i])
     end
+    queue.levels = levels
   end
-  for ring, line in pairs(levels) do
-    zset(
-      sorted[queue_key("levels", line.queue)],
-      line.level,
-      call("EXISTS", ring) == 1 and line.level
-    )
-  end
-  flush_all()
+  return queue.levels
 end
 
-local function levels_of(queue, most)
-  local levels = call("ZREVRANGE", queue_key("levels", queue), 0, most and most - 1 or -1)
-  for i, level in ipairs(levels) do
-    levels[i] = tonumber(level)
-  end
-  return levels
+local function range_of(key, first, size)
+  return call("ZRANGE", key, format("%d", first), format("%d", first + size - 1))
 end
 
--- A function that gives a level's ids one by one, with the tenants taking turns.
-local function taking_turns(queue, value, count, taken)
-  local level = queues[queue].levels[value]
-  local ring, head = {}, 1
-  for i, tenant in ipairs(call("ZRANGE", level.ring, 0, count - 1)) do
-    ring[i] = { line = level.lines[tenant], ids = {}, read = 0, index = 0 }
+-- The lines of a level that can get one of the next `count` turns.
+local function open_ring(level, count)
+  local ring = range_of(prefix .. "ring:" .. level.name, 0, count + 1)
+  for i = 1, #ring do
+    ring[i] = { line = line_in(level, ring[i]), ids = NOTHING, read = 0, index = 0 }
   end
-  local share = math.ceil(count / max(#ring, 1))
-  return function()
-    while ring[head] do
-      local reader = ring[head]
-      if reader.index == #reader.ids and not reader.exhausted then
-        local size = max(share, reader.read)
-        reader.ids, reader.index =
-          call("ZRANGE", reader.line.key, reader.read, reader.read + size - 1), 0
-        reader.read, reader.exhausted = reader.read + size, #reader.ids < size
+  ring.head, ring.share = 1, math.ceil(count / max(#ring, 1))
+  return ring
+end
+
+-- A level's next id, with the tenants taking turns. A line that is alone need not move.
+local function next_in(ring, taken)
+  while ring[ring.head] do
+    local reader = ring[ring.head]
+    local id = reader.ids[reader.index + 1]
+    if not id and not reader.exhausted then
+      local size = max(ring.share, reader.read)
+      reader.ids, reader.index = range_of(reader.line.ids.key, reader.read, size), 0
+      reader.read, id = reader.read + size, reader.ids[1]
+      if #reader.ids < size then
+        reader.exhausted = true
       end
-      reader.index = reader.index + 1
-      local id = reader.ids[reader.index]
-      if not id then
-        head = head + 1
-      elseif not taken[id] then
-        if ring[head + 1] or not reader.line.turn then
-          head, ring[#ring + 1] = head + 1, reader
-          reader.line.turn = next_count("turn")
-        end
-        return id
+    end
+    reader.index = reader.index + 1
+    if not id then
+      ring.head = ring.head + 1
+    elseif not taken[id] then
+      if ring[ring.head + 1] then
+        ring.head, ring[#ring + 1] = ring.head + 1, reader
+        reader.line.turn = next_count("turn")
       end
+      return id
     end
   end
 end
 
 -- The highest level goes first. For reserved turns a cursor walks down the levels and wraps.
 local function pick_by_level(queue, count, turn)
-  local ids, reserved, taken, levels = {}, {}, {}, levels_of(queue)
-  local readers = lazily(function(level)
-    return taking_turns(queue, level, count, taken)
-  end)
+  local ids, reserved, taken, rings, levels, top = {}, {}, {}, {}, levels_of(queue), 1
+  local function take_from(level)
+    rings[level] = rings[level] or open_ring(level_in(queue, level), count)
+    return next_in(rings[level], taken)
+  end
   local function reserved_pick()
-    local first = 1
+    local first = top
     while levels[first] and turn.cursor and levels[first] >= turn.cursor do
       first = first + 1
     end
-    for step = 0, #levels - 1 do
-      local level, id = levels[(first + step - 1) % #levels + 1], nil
+    for step = 0, #levels - top do
+      local level, id = levels[(first + step - top) % (#levels - top + 1) + top], nil
       if level % 2 == 1 then -- A demoted job gets the turn only as the oldest of all.
-        id = call("ZRANGE", queues[queue].arrivals, 0, 0)[1]
+        id = range_of(queue.arrivals.key, 0, 1)[1]
         id = not taken[id] and level_of(job_of(id)) == level and id
       elseif level ~= turn.last then
-        id = readers[level]()
+        id = take_from(level)
       end
       if id then
         turn.cursor = level
@@ -160,29 +209,39 @@ local function pick_by_level(queue, count, turn)
       end
     end
   end
-  local starts, period = turn.starts or 0, rules.period
-  while #ids < count and levels[1] do
+  local size, starts, period = 0, turn.starts or 0, rules.period
+  while size < count and levels[top] do
     local is_reserved, id, level = period > 0 and (starts + 1) % period == 0, nil, nil
-    if is_reserved and levels[2] then
+    if is_reserved and levels[top + 1] then
       id, level = reserved_pick()
     end
     if not id then
-      id, level = readers[levels[1]](), levels[1]
+      id, level = take_from(levels[top]), levels[top]
     end
     if id then
-      starts, turn.last, taken[id], ids[#ids + 1] = starts + 1, level, true, id
-      reserved[#reserved + 1] = is_reserved and id or nil
+      size, starts = size + 1, starts + 1
+      turn.last, taken[id], ids[size] = level, true, id
+      if is_reserved then
+        append(reserved, id)
+      end
     else
-      table.remove(levels, 1)
+      top = top + 1
     end
   end
   turn.starts = starts
   return ids, reserved
 end
 
+local function leaves_frontier_sooner(a, b)
+  if a.more.depth or b.more.depth or a.priority == b.priority then
+    return arrival_of(a) < arrival_of(b)
+  end
+  return a.priority > b.priority
+end
+
 -- The oldest jobs form the frontier, which empties by priority before the next ones move in.
 local function pick_by_frontier(queue, count, turn)
-  local oldest = call("ZRANGE", queues[queue].arrivals, 0, count + rules.period - 1)
+  local oldest = range_of(queue.arrivals.key, 0, count + rules.period)
   load_jobs(oldest)
   local ids, first = {}, 1
   while #ids < count and oldest[first] do
@@ -193,22 +252,15 @@ local function pick_by_frontier(queue, count, turn)
     while oldest[first] and arrival_of(jobs[oldest[first]]) <= (turn.edge or 0) do
       frontier[#frontier + 1], first = jobs[oldest[first]], first + 1
     end
-    table.sort(frontier, function(a, b)
-      if a.depth or b.depth or a.priority == b.priority then
-        return arrival_of(a) < arrival_of(b)
-      end
-      return a.priority > b.priority
-    end)
+    table.sort(frontier, leaves_frontier_sooner)
     for i = 1, min(#frontier, count - #ids) do
-      ids[#ids + 1] = frontier[i].id
+      append(ids, frontier[i].id)
     end
   end
-  return ids, {}
+  return ids, NOTHING
 end
 
 -- Who is next, and which of them have a reserved turn. They are still in the queue.
 local function pick(queue, count, turn)
-  local ids, reserved = (rules.frontier and pick_by_frontier or pick_by_level)(queue, count, turn)
-  load_jobs(ids)
-  return ids, reserved
+  return (rules.frontier and pick_by_frontier or pick_by_level)(queue, count, turn)
 end

@@ -1,17 +1,17 @@
--- Reads. ARGV is the name of one, then its request.
+-- Reads. The arguments are the name of one, then its request.
 
-local NAMED_DEPENDENCIES, LARGEST_LINES, SCAN = 5, 20, 1000
+local SCAN = 1000
 local STATES = "scheduled blocked queued running retrying done dead cancelled"
 local reads = {}
 
 local function with_bodies(found, request)
-  local texts, ids = {}, {}
+  local rows, ids = {}, {}
   for i, job in ipairs(found) do
-    local needs = job.pending and edges_of(PREFIX .. "needs", job.id, NAMED_DEPENDENCIES)
-    job.needs = needs and needs[1] and needs or nil
-    texts[i], ids[i] = encode(job), job.id
+    local needs = job.more.pending and edges_of("needs", job.id, NAMED_DEPENDENCIES)
+    note(job, "needs", needs and needs[1] and needs)
+    rows[i], ids[i] = pack_job(job), job.id
   end
-  return "[" .. table.concat(texts, ",") .. "]", request.bodies and read_fields(BODIES, ids) or {}
+  return { table.concat(ids, " "), rows, request.bodies and read_fields("bodies", ids) or {} }
 end
 
 function reads.load(request)
@@ -19,21 +19,21 @@ function reads.load(request)
   for _, id in ipairs(request.ids) do
     found[#found + 1] = job_of(id) or nil
   end
-  return { with_bodies(found, request) }
+  return with_bodies(found, request)
 end
 
-local LEASES = PREFIX .. "leases"
+local LEASES = "leases"
 
 local function index_of(field, value)
-  return field == "state" and value == "running" and LEASES or PREFIX .. field .. ":" .. value
+  return field == "state" and value == "running" and LEASES or field .. ":" .. value
 end
 
 -- The leases are not in the order of their ids, but there are never many.
-local function add_ids(ids, key, after, most)
-  local found = key == LEASES and call("ZRANGE", key, 0, -1)
-    or call("ZRANGEBYLEX", key, "(" .. after, "+", "LIMIT", 0, most)
+local function add_ids(ids, index, after, most)
+  local found = index == LEASES and call("ZRANGE", prefix .. index, 0, -1)
+    or call("ZRANGEBYLEX", prefix .. index, "(" .. after, "+", "LIMIT", 0, most)
   for _, id in ipairs(found) do
-    if id > after and (key ~= LEASES or job_of(id).state == "running") then
+    if id > after and (index ~= LEASES or job_of(id).state == "running") then
       ids[#ids + 1] = id
     end
   end
@@ -43,10 +43,10 @@ end
 local function candidates(request, most)
   local indexes, smallest = {}, math.huge
   for field, value in pairs(request.filters) do
-    local key = index_of(field, value)
-    local size = call("ZCARD", key)
+    local index = index_of(field, value)
+    local size = call("ZCARD", prefix .. index)
     if size < smallest then
-      indexes, smallest = { key }, size
+      indexes, smallest = { index }, size
     end
   end
   if not indexes[1] then
@@ -55,8 +55,8 @@ local function candidates(request, most)
     end
   end
   local ids = {}
-  for _, key in ipairs(indexes) do
-    add_ids(ids, key, request.after, most)
+  for _, index in ipairs(indexes) do
+    add_ids(ids, index, request.after, most)
   end
   table.sort(ids)
   return { unpack(ids, 1, min(most, #ids)) }
@@ -71,12 +71,11 @@ function reads.page(request)
   for _, id in ipairs(ids) do
     local job = #found < request.limit and jobs[id]
     for field, value in pairs(request.filters) do
-      job = job and job[field] == value and job
+      job = job and (job[field] or job.more[field]) == value and job
     end
     found[#found + 1] = job or nil
   end
-  local texts, bodies = with_bodies(found, request)
-  return { texts, bodies, #ids == most and ids[most] or "" }
+  return { with_bodies(found, request), #ids == most and ids[most] or "" }
 end
 
 local function ready_of_first(key, from)
@@ -85,19 +84,21 @@ local function ready_of_first(key, from)
 end
 
 local function survey(lane, name)
-  local queue = "lane:" .. name
-  local arrivals = queue_key("arrivals", queue)
-  lane.stale = call("ZCOUNT", PREFIX .. "expiring:" .. name, "-inf", now)
+  local function key_of(part, ...)
+    return prefix .. table.concat({ part, queue_name("lane", name), ... }, ":")
+  end
+  local arrivals = key_of("arrivals")
+  lane.stale = call("ZCOUNT", prefix .. "expiring:" .. name, "-inf", now)
   lane.oldest_ready = min(ready_of_first(arrivals) or now, ready_of_first(arrivals, 0) or now)
-  for _, level in ipairs(call("ZREVRANGE", queue_key("levels", queue), 0, -1)) do
+  for _, level in ipairs(call("ZREVRANGE", key_of("levels"), 0, -1)) do
     if not lane.lines then
-      local tenant = call("ZRANGE", queue_key("ring", queue, level), 0, 0)[1]
-      lane.lines, lane.top_ready = {}, ready_of_first(queue_key("line", queue, level, tenant))
+      local tenant = call("ZRANGE", key_of("ring", level), 0, 0)[1]
+      lane.lines, lane.top_ready = {}, ready_of_first(key_of("line", level, tenant))
     end
     local largest =
-      call("ZREVRANGE", queue_key("sizes", queue, level), 0, LARGEST_LINES - 1, "WITHSCORES")
+      call("ZREVRANGE", key_of("sizes", level), 0, LARGEST_GROUPS - 1, "WITHSCORES")
     for i = 1, #largest, 2 do
-      local ready = ready_of_first(queue_key("line", queue, level, largest[i]))
+      local ready = ready_of_first(key_of("line", level, largest[i]))
       lane.lines[#lane.lines + 1] =
         { floor((level + 1) / 2), largest[i], tonumber(largest[i + 1]), ready }
     end
@@ -106,22 +107,26 @@ end
 
 function reads.census(request)
   local census =
-    { now = now, lanes = {}, clients = {}, dead = call("ZCARD", PREFIX .. "state:dead") }
-  for _, name in ipairs(call("HKEYS", PREFIX .. "lanes")) do
+    { now = now, lanes = {}, clients = {}, dead = call("ZCARD", prefix .. "state:dead") }
+  for _, name in ipairs(call("HKEYS", prefix .. "lanes")) do
     census.lanes[name] = { record = records.lanes[name] }
     if request.detailed then
       survey(census.lanes[name], name)
     end
   end
-  for _, client in ipairs(request.detailed and call("HKEYS", PREFIX .. "clients") or {}) do
+  for _, client in ipairs(request.detailed and call("HKEYS", prefix .. "clients") or {}) do
     census.clients[client] = records.clients[client]
   end
   return encode(census)
 end
 
 function reads.schedules(request)
-  local key = PREFIX .. "schedules"
-  return request.name and call("HMGET", key, request.name) or call("HVALS", key)
+  local key, texts = prefix .. "schedules", {}
+  for _, packed in ipairs(request.name and call("HMGET", key, request.name) or call("HVALS", key)) do
+    texts[#texts + 1] = packed and cmsgpack.unpack(packed).text or nil
+  end
+  return texts
 end
 
+begin_call(KEYS)
 return reads[ARGV[1]](decode(ARGV[2]))

@@ -1,15 +1,55 @@
--- The keys, and a write buffer: what a script changes goes out in a few variadic commands.
+-- The keys, and a write buffer: what a call changes goes out in a few variadic commands.
 
-local PREFIX = string.sub(KEYS[1], 1, -#"format" - 1)
-local JOBS, BODIES = PREFIX .. "jobs", PREFIX .. "bodies"
 local CHUNK = 4000 -- Lua's unpack fails at 8,000 values.
 
 local call, encode, decode, unpack = redis.call, cjson.encode, cjson.decode, unpack
-local pairs, ipairs, min, max, floor = pairs, ipairs, math.min, math.max, math.floor
+local pairs, ipairs, next, setmetatable = pairs, ipairs, next, setmetatable
+local min, max, floor, format = math.min, math.max, math.floor, string.format
 
-local clock = call("TIME")
-local now = clock[1] * 1000 + floor(clock[2] / 1000)
-local wrote = false
+local NOTHING = setmetatable({}, {
+  __newindex = function()
+    error("this empty table is shared")
+  end,
+})
+
+local function append(list, value)
+  list[#list + 1] = value
+end
+
+local function new_table()
+  return {}
+end
+
+-- The metatable of a table that makes each missing entry on first use.
+local function making(make)
+  return {
+    __index = function(made, name)
+      local value = make(name)
+      made[name] = value
+      return value
+    end,
+  }
+end
+
+local LISTS = making(new_table)
+
+-- These definitions outlive a call, even one that fails. So each part says how it starts afresh.
+local beginnings = {}
+local prefix, now, now_text, wrote
+
+local function at_each_call(begin)
+  append(beginnings, begin)
+end
+
+local function begin_call(keys)
+  local clock = call("TIME")
+  prefix, wrote = string.sub(keys[1], 1, -#"format" - 1), false
+  now = clock[1] * 1000 + floor(clock[2] / 1000)
+  now_text = format("%d", now) -- Redis is slow to turn a number into an argument.
+  for i = 1, #beginnings do
+    beginnings[i]()
+  end
+end
 
 local function write(...)
   wrote = true
@@ -17,169 +57,140 @@ local function write(...)
 end
 
 local function write_all(command, key, values)
-  for first = 1, #values, CHUNK do
-    write(command, key, unpack(values, first, min(first + CHUNK - 1, #values)))
+  local size = #values
+  for first = 1, size, CHUNK do
+    wrote = true
+    call(command, key, unpack(values, first, size - first < CHUNK and size or first + CHUNK - 1))
   end
 end
 
-local function read_fields(key, fields)
-  if #fields <= CHUNK then
-    return #fields > 0 and call("HMGET", key, unpack(fields)) or {}
-  end
-  local values = {}
-  for first = 1, #fields, CHUNK do
-    for _, value in
-      ipairs(call("HMGET", key, unpack(fields, first, min(first + CHUNK - 1, #fields))))
-    do
-      values[#values + 1] = value
+local function read_fields(name, fields)
+  local key, size = prefix .. name, #fields
+  local values = size > 0 and call("HMGET", key, unpack(fields, 1, min(CHUNK, size))) or NOTHING
+  for first = CHUNK + 1, size, CHUNK do
+    local chunk = call("HMGET", key, unpack(fields, first, min(first + CHUNK - 1, size)))
+    for i = 1, #chunk do
+      values[first + i - 1] = chunk[i]
     end
   end
   return values
 end
 
--- A table that makes each missing entry on first use.
-local function lazily(make)
-  return setmetatable({}, {
-    __index = function(made, name)
-      local value = make(name)
-      made[name] = value
-      return value
-    end,
-  })
-end
-
-local function new_table()
-  return {}
-end
-
--- Pending writes to one sorted set or hash. Removals go out first, then additions.
-local pending = {}
-
-local function flush(buffer)
-  write_all(buffer.remove, buffer.key, buffer.removed)
-  write_all(buffer.add, buffer.key, buffer.added)
-  buffer.removed, buffer.added, buffer.r, buffer.a = {}, {}, 0, 0
-end
+-- A buffer has the pending writes to one sorted set or hash. Removals go out first.
+local sorted, hashed, pending
 
 local function buffers(add, remove)
-  return lazily(function(key)
-    local buffer = { key = key, add = add, remove = remove, added = {}, removed = {}, a = 0, r = 0 }
-    pending[#pending + 1] = buffer
-    return buffer
+  local commands = { add = add, remove = remove }
+  return making(function(name)
+    return { key = prefix .. name, commands = commands, added = false, removed = false }
   end)
 end
 
-local sorted, hashed = buffers("ZADD", "ZREM"), buffers("HSET", "HDEL")
+local SORTED, HASHED = buffers("ZADD", "ZREM"), buffers("HSET", "HDEL")
 
-local function remove(buffer, name)
-  if buffer.a > 0 then
-    flush(buffer)
-  end
-  local r = buffer.r + 1
-  buffer.r, buffer.removed[r] = r, name
-end
+at_each_call(function()
+  sorted, hashed, pending = setmetatable({}, SORTED), setmetatable({}, HASHED), {}
+end)
 
--- Both of these remove when they are given no score or value.
-local function zset(buffer, member, score)
-  if not score then
-    return remove(buffer, member)
+local function flush(buffer)
+  if buffer.removed then
+    write_all(buffer.commands.remove, buffer.key, buffer.removed)
   end
-  local added, a = buffer.added, buffer.a + 2
-  buffer.a, added[a - 1], added[a] = a, score, member
-end
-
-local function hset(buffer, field, value)
-  if not value then
-    return remove(buffer, field)
+  if buffer.added then
+    write_all(buffer.commands.add, buffer.key, buffer.added)
   end
-  local added, a = buffer.added, buffer.a + 2
-  buffer.a, added[a - 1], added[a] = a, field, value
+  buffer.removed, buffer.added = false, false
 end
 
 local function flush_all()
-  for _, buffer in ipairs(pending) do
-    if buffer.a + buffer.r > 0 then
-      flush(buffer)
+  if pending[1] then
+    for i = 1, #pending do
+      flush(pending[i])
     end
+    pending = {}
   end
 end
 
--- Jobs are decoded once, and encoded again at the end if they are in `changed`.
-local jobs, changed = {}, {}
-
-local function load_jobs(ids)
-  local missing = {}
-  for _, id in ipairs(ids) do
-    if jobs[id] == nil then
-      missing[#missing + 1] = id
-    end
-  end
-  for i, text in ipairs(read_fields(JOBS, missing)) do
-    jobs[missing[i]] = text and decode(text)
+-- Add a score and a member, or a field and a value.
+local function add(buffer, first, second)
+  local added = buffer.added
+  if added then
+    local size = #added
+    added[size + 1] = first
+    added[size + 2] = second
+  else
+    buffer.added, pending[#pending + 1] = { first, second }, buffer
   end
 end
 
-local function ids_in(entries, field)
-  local ids = {}
-  for i, entry in ipairs(entries) do
-    ids[i] = entry[field]
+local function remove(buffer, name)
+  if buffer.added then
+    flush(buffer)
   end
-  return ids
+  local removed = buffer.removed
+  if removed then
+    removed[#removed + 1] = name
+  else
+    buffer.removed, pending[#pending + 1] = { name }, buffer
+  end
 end
 
-local function job_of(id)
-  if jobs[id] == nil then
-    local text = call("HGET", JOBS, id)
-    jobs[id] = text and decode(text)
-  end
-  return jobs[id]
-end
+-- A record is a small value of some kind. One that has a due time is also in a sorted set.
+local records
 
--- A record is a small JSON value of some kind. One that has a due time is also in a sorted set.
-local records = lazily(function(kind)
-  return lazily(function(name)
-    local text = call("HGET", PREFIX .. kind, name)
-    return text and decode(text)
-  end)
+local RECORDS = making(function(kind)
+  return setmetatable(
+    {},
+    making(function(name)
+      local packed = call("HGET", prefix .. kind, name)
+      return packed and cmsgpack.unpack(packed)
+    end)
+  )
+end)
+
+at_each_call(function()
+  records = setmetatable({}, RECORDS)
 end)
 
 local function load_records(kind, names)
-  local known = records[kind]
-  for i, text in ipairs(read_fields(PREFIX .. kind, names)) do
+  local found = read_fields(kind, names)
+  for i = 1, #found do
+    local known = records[kind]
     if rawget(known, names[i]) == nil then
-      known[names[i]] = text and decode(text)
+      known[names[i]] = found[i] and cmsgpack.unpack(found[i])
     end
   end
 end
 
 local function save_record(kind, name, value)
   records[kind][name] = value
-  hset(hashed[PREFIX .. kind], name, value and encode(value))
+  if value then
+    add(hashed[kind], name, cmsgpack.pack(value))
+  else
+    remove(hashed[kind], name)
+  end
 end
 
 local function set_due(kind, name, due)
-  zset(sorted[PREFIX .. kind .. ":due"], name, due)
+  if due then
+    add(sorted[kind .. ":due"], due, name)
+  else
+    remove(sorted[kind .. ":due"], name)
+  end
 end
 
-local function due_by(key, time, most)
-  return call("ZRANGEBYSCORE", key, "-inf", time, "LIMIT", 0, most)
+local function due_by(name, time, most)
+  return call("ZRANGEBYSCORE", prefix .. name, "-inf", time, "LIMIT", "0", most)
 end
 
--- A queue is a lane's or a gate's. It has levels, a level has a line for each tenant.
-local function queue_key(part, queue, level, tenant)
-  return PREFIX
-    .. part
-    .. ":"
-    .. #queue
-    .. ":"
-    .. queue
-    .. (level and ":" .. level or "")
-    .. (tenant and ":" .. tenant or "")
+-- A queue is a lane's or a gate's. Its name has its length, since a level and a tenant may follow.
+local function queue_name(kind, owner)
+  return format("%d:", #kind + #owner + 1) .. kind .. ":" .. owner
 end
 
 -- Edges between jobs are two ids in one member, so one job's are a range.
-local function edges_of(key, id, most)
-  local others = call("ZRANGEBYLEX", key, "(" .. id, "(" .. id .. "~", "LIMIT", 0, most)
+local function edges_of(name, id, most)
+  local others = call("ZRANGEBYLEX", prefix .. name, "(" .. id, "(" .. id .. "~", "LIMIT", 0, most)
   for i, edge in ipairs(others) do
     others[i] = string.sub(edge, #id + 1)
   end

@@ -1,0 +1,43 @@
+-- Arguments and results. Lua hashes each byte that it is given, so a large body has a key of its
+-- own, which clients write and read themselves. The job's `size` says that it is one of those.
+
+local function staged_key(id)
+  return prefix .. "staged:" .. id
+end
+
+-- Whether the body of a new job is here. Redis may have had no room for a large one.
+local function has_arrived(job, body)
+  return body ~= "" or not job.more.size or call("EXISTS", staged_key(job.id)) == 1
+end
+
+-- Make the body that came with `source` that of `job`.
+local function save_body(job, source, body)
+  if not source.more.size then
+    return add(hashed.bodies, job.id, body)
+  end
+  local key = prefix .. "body:" .. job.id
+  if body == "" then
+    write("RENAME", staged_key(source.id), key)
+    write("PERSIST", key)
+  else -- A schedule's tick has its body in the batch.
+    write("SET", key, body)
+  end
+end
+
+local function drop_body(job)
+  if job.more.size then
+    write("DEL", prefix .. "body:" .. job.id)
+    note(job, "size", nil)
+  else
+    remove(hashed.bodies, job.id)
+  end
+end
+
+local function save_result(job, result)
+  if job.more.size or result == "" then
+    drop_body(job)
+  end
+  if result ~= "" then
+    add(hashed.bodies, job.id, result)
+  end
+end

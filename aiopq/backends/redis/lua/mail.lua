@@ -1,0 +1,59 @@
+-- Clients, and the outcomes that wait for them.
+
+local LEASES_TO_FORGET = 3 -- How long a silent client keeps its mail and its receipt
+
+function steps.present(slots)
+  summary.forgotten = not records.clients[batch.client] or nil
+  save_record("clients", batch.client, { slots = slots, alive_until = now + rules.lease })
+  set_due("clients", batch.client, now + LEASES_TO_FORGET * rules.lease)
+end
+
+local function forget_client(client)
+  save_record("clients", client, false)
+  set_due("clients", client, false)
+  write("DEL", prefix .. "mail:" .. client)
+end
+
+local function send(client, letters)
+  write("RPUSH", prefix .. "mail:" .. client, encode(letters))
+  call("PUBLISH", prefix .. "mail:" .. client, "")
+end
+
+-- Put letters into the reply, each dead one with its job. Those that do not fit are next in line.
+local function hand_over(letters)
+  for i, letter in ipairs(letters) do
+    local job = letter.state == "dead" and job_of(letter.id)
+    if job and reply_is_full() then
+      local rest = {}
+      for later = i, #letters do
+        append(rest, letters[later])
+      end
+      write("LPUSH", prefix .. "mail:" .. batch.client, encode(rest))
+      summary.more_mail = true
+      return
+    elseif job then
+      attach(job)
+    end
+    append(lists.mail, letter)
+  end
+end
+
+function steps.deliver_mail()
+  local size = 0
+  while not summary.more_mail do
+    local text = call("LPOP", prefix .. "mail:" .. batch.client)
+    if not text then
+      break
+    end
+    wrote, size = true, size + #text
+    summary.more_mail = size > BYTES_PER_MAIL or nil
+    hand_over(decode(text))
+  end
+  for client, letters in pairs(mailboxes) do
+    if client == batch.client and not summary.more_mail then -- It must not pass older mail.
+      hand_over(letters)
+    else
+      send(client, letters)
+    end
+  end
+end

@@ -1,0 +1,112 @@
+-- Jobs as tables, and as the bytes that rows.py reads too.
+-- What most jobs have is packed by position. The rest is in `more`, which changes only through
+-- `extend`, so that it is encoded only then. A table of up to 16 fields takes half the memory.
+
+local LAYOUT = "<" .. ROW_NUMBERS .. "sssssss"
+local pack, unpack_row = struct.pack, struct.unpack
+
+-- Jobs are unpacked once, and packed again at the end if they are in `changed`.
+local jobs, changed
+
+at_each_call(function()
+  jobs, changed = {}, {}
+end)
+
+local function unpack_job(id, row)
+  -- stylua: ignore
+  local priority, attempt, place, submitted, ready, started, finished,
+    state, task, lane, tenant, token, watchers, more_text = unpack_row(LAYOUT, row)
+  return {
+    id = id,
+    priority = priority,
+    attempt = attempt,
+    place = place,
+    submitted = submitted,
+    ready = ready,
+    started = started,
+    finished = finished,
+    state = state,
+    task = task,
+    lane = lane,
+    tenant = tenant ~= "" and tenant,
+    token = token ~= "" and token,
+    watchers = watchers,
+    more = more_text == "" and NOTHING or decode(more_text),
+    more_text = more_text,
+  }
+end
+
+local function pack_job(job)
+  -- stylua: ignore
+  return pack(
+    LAYOUT, job.priority, job.attempt, job.place, job.submitted, job.ready, job.started,
+    job.finished, job.state, job.task, job.lane, job.tenant or "", job.token or "", job.watchers,
+    job.more_text or next(job.more) and encode(job.more) or ""
+  )
+end
+
+-- A job from a row of the batch. What is left of the row becomes its `more`.
+local function new_job(row, watchers)
+  local job = {
+    id = row.id,
+    priority = row.priority,
+    attempt = 0,
+    place = 0,
+    submitted = now,
+    ready = 0,
+    started = 0,
+    finished = 0,
+    state = false,
+    task = row.task,
+    lane = row.lane,
+    tenant = row.tenant or false,
+    token = false,
+    watchers = watchers,
+    more = row,
+    more_text = false,
+  }
+  row.id, row.priority, row.task, row.lane = nil, nil, nil, nil
+  if job.tenant then
+    row.tenant = nil
+  end
+  return job
+end
+
+local function extend(job)
+  if job.more == NOTHING then
+    job.more = {}
+  end
+  job.more_text, changed[job.id] = false, job
+  return job.more
+end
+
+local function note(job, field, value)
+  if job.more[field] ~= value then
+    extend(job)[field] = value
+  end
+end
+
+-- Load the jobs that these entries name: in the given field, or else by being ids themselves.
+local function load_jobs(entries, field)
+  local missing, size = {}, 0
+  for i = 1, #entries do
+    local id = field and entries[i][field] or entries[i]
+    if jobs[id] == nil then
+      size = size + 1
+      missing[size] = id
+    end
+  end
+  local rows = read_fields("jobs", missing)
+  for i = 1, size do
+    local id, row = missing[i], rows[i]
+    jobs[id] = row and unpack_job(id, row)
+  end
+end
+
+local function job_of(id)
+  if jobs[id] == nil then
+    local row = call("HGET", prefix .. "jobs", id)
+    jobs[id] = row and unpack_job(id, row)
+  end
+  return jobs[id]
+end
