@@ -93,7 +93,6 @@ class Extras:
     interrupted: Reason | None = None
     span: Any = None  # That of its latest attempt
     trace_root: SpanContext | None = None
-    token: str = ""
     unusable: tuple[Reason, Exception] | None = None  # Why a stored job cannot run here
 
     # Afterwards.
@@ -140,7 +139,7 @@ class Record:
     started: float
     finished: float
     value: Any
-    body: bytes  # On its way to a store
+    body: bytes  # On its way to or from a store
 
     def __init__(
         self,

@@ -96,6 +96,9 @@ class Core:
     def definition(self, task: str) -> Definition:
         return self.tasks[task]._definition if task in self.tasks else Definition(task, self)
 
+    def definitions(self) -> Iterable[Definition]:
+        return map(self.definition, self.tasks)
+
     def new_handle(self, job_id: str) -> Record:
         job: Job[Any] = Job(Definition("", self), (), None, DEFAULT_LANE, 0, None)
         job.known_id = job_id

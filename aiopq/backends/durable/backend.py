@@ -61,6 +61,7 @@ class DurableBackend:
         self._handles = Handles(link, self._worker, self._bodies)
         self._entrance = Entrance(self._settings, self._clock, self._store, link, self._handles)
         link.parties = self._worker, self._handles, self._entrance
+        self._bodies.prepare(self._host.definitions())
         await self._store.open(link.client, self._on_change)
         try:
             for lane in self._settings.slots if self._settings.create else ():
@@ -151,10 +152,12 @@ class DurableBackend:
 
     def progress(self, job: Record, progress: Progress) -> None:
         job.extend().progress, pending = progress, self._link.outbox.next.progress
+        if not (claim := self._worker.claim_of(job)):
+            return
         if not pending:
             self._link.hurry(_PROGRESS_DELAY)
         amounts = (it for it in (progress.done, progress.total) if it is not None)
-        pending[job] = [it if it < 2**53 else float(it) for it in amounts]  # JSON's integers end.
+        pending[claim] = [it if it < 2**53 else float(it) for it in amounts]  # JSON's ints end.
 
     def rejected(self, lane: str) -> None:
         self._link.outbox.tell("rejected", lane=lane)

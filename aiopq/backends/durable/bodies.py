@@ -1,5 +1,6 @@
 """A job's body: a line of JSON with what only a worker needs, then its arguments."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NotRequired, TypedDict
@@ -7,11 +8,12 @@ from typing import Any, NotRequired, TypedDict
 from pydantic_core import from_json, to_json
 
 from aiopq.backends.durable.codec import (
+    LARGEST_JOB,
     Codec,
     Shape,
-    check_size,
     decode_untyped,
     decode_untyped_result,
+    too_large,
 )
 from aiopq.jobs.record import Definition, Record, id_of
 from aiopq.jobs.settings import Settings
@@ -26,25 +28,37 @@ class Header(TypedDict):
     after: NotRequired[list[str]]
 
 
+class _Codecs(dict[Definition, Codec]):
+    def __missing__(self, definition: Definition) -> Codec:
+        assert definition.function
+        return self.setdefault(definition, Codec(definition.name, definition.function))
+
+
 class Bodies:
     def __init__(self, settings: Settings) -> None:
-        self._codecs: dict[Definition, Codec] = {}
+        self._codecs = _Codecs()
         names = dict.fromkeys((variable.name for variable in settings.carry), Any)
         self._carried = names and Shape(names, frozenset(), "the carried variable {!r}".format)
 
+    def prepare(self, definitions: Iterable[Definition]) -> None:
+        for definition in definitions:
+            with suppress(Exception):  # Its annotations may resolve later; else a submit says so.
+                self._codecs[definition].prepare()
+
     def encode(self, job: Record) -> bytes:
-        payload = self._codec(job.definition).encode(job.args, job.kwargs)
-        more = job.more
-        if more.timeout is None and not more.carried and not more.after:
+        payload = self._codecs[job.definition].encode(job.args, job.kwargs)
+        more = job.extras
+        if not more or (more.timeout is None and not more.carried and not more.after):
             body = b'{"positional":%d}\n%b' % (len(job.args), payload)
         else:
             body = b"%b\n%b" % (to_json(self._header(job)), payload)
-        check_size(body, f"this job of {job.definition.name}")
+        if len(body) > LARGEST_JOB:
+            raise too_large(body, f"this job of {job.definition.name}")
         return body
 
     def decode(self, definition: Definition, body: bytes) -> tuple[Header, Arguments]:
         header, payload = split(body)
-        return header, self._codec(definition).decode(payload, header["positional"])
+        return header, self._codecs[definition].decode(payload, header["positional"])
 
     def salvage(self, definition: Definition, body: bytes) -> Arguments:
         """As much of the arguments as can be read: a dead letter must always load."""
@@ -57,18 +71,12 @@ class Bodies:
         return (body.decode(errors="replace"),), {}
 
     def encode_result(self, definition: Definition, value: Any) -> str:
-        return self._codec(definition).encode_result(value)
+        return self._codecs[definition].encode_result(value)
 
     def decode_result(self, definition: Definition, text: str) -> Any:
         if definition.function is None:
             return decode_untyped_result(text)
-        return self._codec(definition).decode_result(text)
-
-    def _codec(self, definition: Definition) -> Codec:
-        if (codec := self._codecs.get(definition)) is None:
-            assert definition.function
-            codec = self._codecs[definition] = Codec(definition.name, definition.function)
-        return codec
+        return self._codecs[definition].decode_result(text)
 
     def _header(self, job: Record) -> Header:
         header, more = Header(positional=len(job.args)), job.more

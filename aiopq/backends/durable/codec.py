@@ -55,14 +55,12 @@ class Shape:
     def dump(self, values: dict[str, Any]) -> bytes:
         try:
             data = self._dump(values)
-            doubtful = [name for name in values if type(values[name]) not in self._safe[name]]
-            got = self.load(data) if doubtful else values
         except Exception as error:
             raise self._blame(values, error) from None
-        for name in doubtful:
-            if not self._fidelity[name].holds(values[name], got[name]):
-                changed = f"it would arrive changed, with type {type(got[name]).__name__}"
-                raise self._refusal(name, values[name], changed)
+        for name in values:
+            if type(values[name]) not in self._safe[name]:
+                self._rehearse(values, data)
+                break
         return data
 
     def load(self, data: bytes | str) -> dict[str, Any]:
@@ -70,6 +68,17 @@ class Shape:
 
     def _dump(self, values: dict[str, Any]) -> bytes:
         return self._serializer.to_json(values, by_alias=False, round_trip=True, warnings=False)
+
+    def _rehearse(self, values: dict[str, Any], data: bytes) -> None:
+        try:
+            got = self.load(data)
+        except Exception as error:
+            raise self._blame(values, error) from None
+        for name, value in values.items():
+            safe = type(value) in self._safe[name]
+            if not safe and not self._fidelity[name].holds(value, got[name]):
+                changed = f"it would arrive changed, with type {type(got[name]).__name__}"
+                raise self._refusal(name, value, changed)
 
     def _blame(self, values: dict[str, Any], error: Exception) -> TypeError:
         if isinstance(error, ValidationError) and (first := error.errors()[0])["loc"]:
@@ -110,20 +119,19 @@ class Codec:
             p.name for p in parameters if p.default is p.empty and not _is_variadic(p)
         )
         self._regular = all(p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) for p in parameters)
+        # For each number of arguments that makes a whole call, their places and names.
+        starts = (self._positional[:count] for count in range(len(self._positional) + 1))
+        whole = (names for names in starts if self._regular and self._required <= set(names))
+        self._calls = {len(names): list(enumerate(names)) for names in whole}
+
+    def prepare(self) -> None:
+        """Build now what the first job would have to wait for."""
+        _ = self._arguments, self._result
 
     def encode(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> bytes:
-        values = dict(zip(self._positional, args))  # noqa: B905 (a keyword doubles its cost)
-        if kwargs:
-            values.update(kwargs)
-            fits = len(values) == len(args) + len(kwargs) and values.keys() <= self._by_keyword
-        else:
-            fits = len(values) == len(args)
-        if not (fits and self._regular and values.keys() >= self._required):
-            try:
-                values = dict(self._signature.bind(*args, **kwargs or {}).arguments)
-            except TypeError as error:
-                raise TypeError(f"{self._task}() cannot take these arguments: {error}") from None
-        return self._arguments.dump(values)
+        if kwargs or len(args) not in self._calls:
+            return self._arguments.dump(self._bind(args, kwargs or {}))
+        return self._arguments.dump({name: args[at] for at, name in self._calls[len(args)]})
 
     def decode(self, data: bytes, positional: int) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """`positional` is how many arguments had been passed by position."""
@@ -140,14 +148,23 @@ class Codec:
         return tuple(args), values
 
     def encode_result(self, value: Any) -> str:
-        if value is None:
-            return ""
         data = self._result.dump({_RESULT: value})
-        check_size(data, f"the result of {self._task}")
+        if len(data) > LARGEST_JOB:
+            raise too_large(data, f"the result of {self._task}")
         return data.decode()
 
     def decode_result(self, text: str) -> Any:
         return self._result.load(text)[_RESULT] if text else None
+
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        values = dict(zip(self._positional, args)) | kwargs  # noqa: B905 (a keyword is slow)
+        complete = len(values) == len(args) + len(kwargs) and self._regular
+        if complete and self._required <= values.keys() <= self._by_keyword:
+            return values
+        try:
+            return dict(self._signature.bind(*args, **kwargs).arguments)
+        except TypeError as error:
+            raise TypeError(f"{self._task}() cannot take these arguments: {error}") from None
 
     @cached_property
     def _arguments(self) -> Shape:
@@ -194,12 +211,11 @@ def decode_untyped_result(text: str) -> Any:
     return from_json(text)[_RESULT] if text else None
 
 
-def check_size(data: bytes, what: str) -> None:
-    if len(data) > LARGEST_JOB:
-        raise ValueError(
-            f"{what} takes {len(data) / 2**20:.1f} MiB, and the limit is 16 MiB; "
-            "keep the data elsewhere and pass a reference to it"
-        )
+def too_large(data: bytes, what: str) -> ValueError:
+    return ValueError(
+        f"{what} takes {len(data) / 2**20:.1f} MiB, and the limit is 16 MiB; "
+        "keep the data elsewhere and pass a reference to it"
+    )
 
 
 def explain(error: Exception) -> str:

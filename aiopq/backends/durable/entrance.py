@@ -82,7 +82,7 @@ class Entrance:
         self, jobs: Sequence[Record], accepted: list[Record], admission: Admission, most: int
     ) -> str | None:
         """Send the next jobs. If one finds no room, return the setting that it ran into."""
-        chunk, rows, bodies, size = jobs[len(accepted) : len(accepted) + most], [], [], 0
+        chunk, rows, bodies, size = jobs[(first := len(accepted)) : first + most], [], [], 0
         for job in chunk:
             rows.append(row := row_of(job, admission.bounded))
             bodies.append(job.body)
@@ -90,30 +90,35 @@ class Entrance:
             if (size := size + len(job.body)) > BYTES_PER_BATCH:
                 chunk = chunk[: len(rows)]
                 break
-        if "terms" in rows[0] and (after := rows[0]["terms"].get("after")):
+        if "terms" in row and (after := row["terms"].get("after")):
             terms = await dependency_terms(self._store, after, may_be_pruned=False)
             for row in rows:  # The jobs of one call share their options.
                 row["terms"] |= terms
-        refused = await self._link.outbox.insert(rows, bodies)
-        for job in chunk if refused else ():
-            if job.id in refused:
-                self._handles.forget(job.id)
+        if refused := await self._link.outbox.insert(rows, bodies, size):
+            for job in chunk:
+                if job.id in refused:
+                    self._handles.forget(job.id)
         for job in chunk:
             if refused and job.id in refused:
                 why, detail = refused[job.id]
                 if why == "full":
                     return detail
-                if why == "dependency":
-                    raise refusals.unknown_dependency(detail)
-                if why != "key":
-                    raise StoreUnavailable(detail, job.id)
-                definition, job = job.definition, self._handles.follow(detail)
-                job.definition = definition
+                job = self._holder(job, why, detail)
             job.args, job.kwargs, job.body = (), None, b""
             if job.extras:
                 job.extras.after = ()
             accepted.append(job)
         return None
+
+    def _holder(self, job: Record, why: str, detail: str) -> Record:
+        """The job that has a refused job's key. Any other refusal is an error."""
+        if why == "dependency":
+            raise refusals.unknown_dependency(detail)
+        if why != "key":
+            raise StoreUnavailable(detail, job.id)
+        holder = self._handles.follow(detail)
+        holder.definition = job.definition
+        return holder
 
     def _queue_ahead_of(self, job: Record) -> str | None:
         if job.more.key is not None:  # It may need no room at all.

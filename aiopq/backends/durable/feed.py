@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import deque
 from typing import TYPE_CHECKING, Any
 
+from aiopq.backends.durable.claim import Claim
 from aiopq.backends.durable.codec import explain
-from aiopq.backends.durable.wire import Row, Stored, Turn, Wish
+from aiopq.backends.durable.wire import Row, Turn, Wish
 from aiopq.jobs.decide import (
     Verdict,
     describe_error,
@@ -21,8 +22,6 @@ if TYPE_CHECKING:
 
 _LARGEST_CLAIM = 1000
 
-Claim = tuple[Record, Stored, bool]  # The last says whether it had a reserved turn.
-
 
 class StoreFeed:
     """A lane's claimed jobs. There are never more of them than it has free slots."""
@@ -36,6 +35,7 @@ class StoreFeed:
         self._lane = lane
         self._half = (worker.settings.slots[lane] + 1) // 2
         self._outbox = worker.link.outbox
+        self._bodies = worker.bodies
 
     def wish(self) -> Wish | None:
         worker = self._worker
@@ -55,14 +55,14 @@ class StoreFeed:
 
     def take(self, now: float) -> Record | None:
         while self.inbox:
-            job, stored, self.reserved_turn = self.inbox.popleft()
-            job.started = now
+            job = self.inbox.popleft()
+            job.started, self.reserved_turn = now, job.reserved_turn
             if job.state != RUNNING:
                 self.settle(job, put_back(job))
             elif job.definition.function:
-                self._unpack(job, stored[1])
+                self._unpack(job)
                 return job
-            elif self._is_orphan(stored[0]):
+            elif self._is_orphan(job.row):
                 name = job.definition.name
                 error = LookupError(f"no worker that took this job knows a task named {name!r}")
                 job.extend().unusable = "unknown_task", error
@@ -73,7 +73,7 @@ class StoreFeed:
 
     def complete(self, job: Record, value: Any) -> None:
         try:
-            result = self._worker.bodies.encode_result(job.definition, value)
+            result = "" if value is None else self._bodies.encode_result(job.definition, value)
         except Exception as error:
             # The work is done, and doing it again would end the same way.
             self.settle(
@@ -81,36 +81,38 @@ class StoreFeed:
             )
             return
         job.state = DONE
-        if self._worker.release(job):
-            self._outbox.complete(job, result)
+        if claim := self._worker.release(job):
+            self._outbox.complete(claim, result)
 
     def settle(self, job: Record, verdict: Verdict) -> None:
         job.state = verdict.state
-        if self._worker.release(job):
-            self._outbox.settle(job, verdict)
+        if claim := self._worker.release(job):
+            self._outbox.settle(claim, verdict)
 
     def forestall(self, job: Record, verdict: Verdict) -> None:
         if verdict.state == DEAD:
             job.state = DEAD
-            self._outbox.settle(job, verdict, linger=True)
+            if claim := self._worker.claim_of(job):
+                self._outbox.settle(claim, verdict, linger=True)
         else:
             self.settle(job, verdict)
 
     def return_unstarted(self) -> None:
         while self.inbox:
-            job, _, _ = self.inbox.popleft()
+            job = self.inbox.popleft()
             self.settle(job, put_back(job))
 
-    def _unpack(self, job: Record, body: bytes) -> None:
-        extras = job.extend()
+    def _unpack(self, job: Claim) -> None:
         try:
-            header, (job.args, job.kwargs) = self._worker.bodies.decode(job.definition, body)
+            header, (job.args, job.kwargs) = self._bodies.decode(job.definition, job.body)
         except Exception as error:
             message = f"the stored arguments do not fit {job.definition.name}: {explain(error)}"
-            extras.unusable = "undecodable", ValueError(message)
+            job.extend().unusable = "undecodable", ValueError(message)
         else:
             if len(header) > 1:
+                extras = job.extend()
                 extras.timeout, extras.carried = header.get("timeout"), header.get("carried")
+        job.body = b""
 
     def _is_orphan(self, row: Row) -> bool:
         waited = (row["started"] - row.get("unknown_since", row["started"])) / 1000

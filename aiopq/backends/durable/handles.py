@@ -105,8 +105,10 @@ class Handles:
         self._present = "present" in batch or (self._present and "absent" not in batch)
         if self._watched or self.awaited:
             lost = set(summary.get("lost", ()))
-            for job, (job_id, token, result) in parcel.done:
-                if (handles := self._find(job_id)) and job_id + token not in lost:
+            for job, result in parcel.done:
+                if (
+                    handles := self._find(job_id := job.row["id"])
+                ) and job_id + job.token not in lost:
                     self._succeed(job_id, handles, job.definition.name, result)
         causes = {job.id: verdict.cause for job, verdict in parcel.settled}
         for mail in summary.get("mail", ()):
@@ -139,7 +141,7 @@ class Handles:
 
     def _find(self, job_id: str) -> set[Record] | None:
         handles = self.awaited.get(job_id)
-        if job := self._alive(job_id):
+        if job_id in self._watched and (job := self._watched[job_id]()):
             return {job, *(handles or ())}
         return handles
 

@@ -9,5 +9,6 @@ def new_ids(epoch: Callable[[], float]) -> Iterator[str]:
     """One process's ids always increase."""
     latest = 0
     while True:
-        latest = max(latest + 1, int(epoch() * 1_000_000))
+        now = int(epoch() * 1_000_000)
+        latest = now if now > latest else latest + 1
         yield make_id(latest)

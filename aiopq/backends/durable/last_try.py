@@ -8,13 +8,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, NoReturn
 
+from aiopq.backends.durable.claim import Claim
 from aiopq.errors import StoreError
 from aiopq.jobs.decide import put_back
-from aiopq.jobs.record import Record
 from aiopq.jobs.states import RUNNING
 
 if TYPE_CHECKING:
-    from aiopq.backends.durable.feed import Claim
     from aiopq.backends.durable.worker import Worker
 
 _LOOK_INTERVAL = 0.005
@@ -27,11 +26,11 @@ class LastTries:
         self.unfinished = 0  # While there are any, the worker starts nothing else.
         self._worker = worker
         self._claims: asyncio.Queue[Claim] = asyncio.Queue()
-        self._unstarted: set[Record] = set()
+        self._unstarted: set[Claim] = set()
 
     def add(self, claim: Claim) -> None:
         self.unfinished += 1
-        self._unstarted.add(claim[0])
+        self._unstarted.add(claim)
         self._claims.put_nowait(claim)
 
     def return_unstarted(self) -> None:
@@ -48,8 +47,8 @@ class LastTries:
                 self.unfinished -= 1
                 self._worker.hint_of_work()
 
-    async def _run_alone(self, claim: Claim) -> None:
-        job, worker = claim[0], self._worker
+    async def _run_alone(self, job: Claim) -> None:
+        worker = self._worker
 
         def others_have_ended() -> bool:
             return all(it.state != RUNNING or it in self._unstarted for it in worker.held.values())
@@ -60,10 +59,10 @@ class LastTries:
 
         await _wait(others_have_ended, worker.settings.lease / 4)
         with suppress(StoreError):  # Then a crash does not count, and the job gets another try.
-            await worker.link.outbox.ask("last_try", id=job.id, token=job.more.token)
+            await worker.link.outbox.ask("last_try", id=job.id, token=job.token)
         if job in self._unstarted:
             self._unstarted.remove(job)
-            worker.feeds[job.lane].inbox.append(claim)
+            worker.feeds[job.lane].inbox.append(job)
             worker.host.wake(job.lane)
             await _wait(has_ended_or_needs_others, worker.settings.lease)
 

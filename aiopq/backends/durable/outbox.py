@@ -8,12 +8,12 @@ from itertools import count
 from typing import Any
 
 from aiopq.backends import refusals
+from aiopq.backends.durable.claim import Claim
 from aiopq.backends.durable.rows import delay_of
 from aiopq.backends.durable.wire import Batch, Command, Row, Settle, Summary
 from aiopq.errors import StoreUnavailable
 from aiopq.jobs.census import POISONOUS
 from aiopq.jobs.decide import Verdict
-from aiopq.jobs.record import Record
 
 # A store serves nobody else while it applies a batch.
 JOBS_PER_BATCH = 1000
@@ -27,11 +27,8 @@ class Request:
     future: asyncio.Future[Any] | None
     rows: Sequence[Row] = ()
     bodies: Sequence[bytes] = ()
+    size: int = 0  # Of the bodies
     command: Command | None = None
-
-    @property
-    def wanted(self) -> bool:
-        return self.future is None or not self.future.done()
 
     def give_up(self, error: Exception) -> None:
         if self.future and not self.future.done():
@@ -43,28 +40,21 @@ class Request:
 class Parcel:
     """What one batch carries. It is sent again until it arrives, less what is no longer wanted."""
 
-    done: list[tuple[Record, tuple[str, str, str]]] = field(default_factory=list)
-    settled: list[tuple[Record, Verdict]] = field(default_factory=list)
-    lingering: set[Record] = field(default_factory=set)  # Settled, though their attempts go on
-    progress: dict[Record, list[float]] = field(default_factory=dict)
+    done: list[tuple[Claim, str]] = field(default_factory=list)
+    settled: list[tuple[Claim, Verdict]] = field(default_factory=list)
+    lingering: set[Claim] = field(default_factory=set)  # Settled, though their attempts go on
+    progress: dict[Claim, list[float]] = field(default_factory=dict)
     requests: list[Request] = field(default_factory=list)
 
     def fill(self, batch: Batch) -> list[bytes]:
         """Write the parcel into the batch, and return the bodies of its new jobs."""
-        batch["done"] = [entry for _, entry in self.done]
+        batch["done"] = [(job.row["id"], job.token, result) for job, result in self.done]
         batch["settle"] = [_settle(job, it, job in self.lingering) for job, it in self.settled]
-        batch["progress"] = [(job.id, job.more.token, it) for job, it in self.progress.items()]
-        batch["insert"], batch["commands"] = [], []
-        bodies: list[bytes] = []
-        for request in self.requests:
-            if not request.wanted:
-                continue
-            if request.command:
-                batch["commands"].append(request.command)
-            else:
-                batch["insert"] += request.rows
-                bodies += request.bodies
-        return bodies
+        batch["progress"] = [(job.id, job.token, it) for job, it in self.progress.items()]
+        wanted = [it for it in self.requests if not (it.future and it.future.done())]
+        batch["commands"] = [request.command for request in wanted if request.command]
+        batch["insert"] = [row for request in wanted for row in request.rows]
+        return [body for request in wanted for body in request.bodies]
 
     def answer(self, summary: Summary) -> None:
         refused, answers = summary.get("refused", {}), summary.get("answers", {})
@@ -88,12 +78,13 @@ class Outbox:
         return bool(self._requests or self.next.done or self.next.settled)
 
     def insert(
-        self, rows: Sequence[Row], bodies: Sequence[bytes]
+        self, rows: Sequence[Row], bodies: Sequence[bytes], size: int
     ) -> asyncio.Future[dict[str, tuple[str, str]]]:
         """The result has those of the batch's jobs that were not inserted."""
         future = self._new_future()
-        self._requests.append(Request(future, rows, bodies))
-        self._on_write()
+        if not self._requests:
+            self._on_write()
+        self._requests.append(Request(future, rows, bodies, size))
         return future
 
     def ask(self, do: str, **details: Any) -> asyncio.Future[Any]:
@@ -104,12 +95,13 @@ class Outbox:
     def tell(self, do: str, **details: Any) -> None:
         self._command(None, do, details)
 
-    def complete(self, job: Record, result: str) -> None:
-        self.next.done.append((job, (job.id, job.more.token, result)))
+    def complete(self, job: Claim, result: str) -> None:
+        if not self.next.done:
+            self._on_write()
+        self.next.done.append((job, result))
         self._result_bytes += len(result)
-        self._on_write()
 
-    def settle(self, job: Record, verdict: Verdict, *, linger: bool = False) -> None:
+    def settle(self, job: Claim, verdict: Verdict, *, linger: bool = False) -> None:
         if job in self.next.lingering:  # Its verdict has yet to leave, and now ends the lease too.
             self.next.lingering.remove(job)
             return
@@ -124,26 +116,26 @@ class Outbox:
         requests, jobs, size = self._requests, 0, 0
         while len(parcel.done) > 1 and self._result_bytes > BYTES_PER_BATCH:
             self.next.done.append(entry := parcel.done.pop())
-            self._result_bytes -= len(entry[1][2])
-        self._result_bytes = sum(len(entry[2]) for _, entry in self.next.done)
+            self._result_bytes -= len(entry[1])
+        self._result_bytes = sum(len(result) for _, result in self.next.done)
         for _ in range((len(requests) + 1) // 2 if half else len(requests)):
             if jobs >= JOBS_PER_BATCH or size >= BYTES_PER_BATCH:
                 break
             parcel.requests.append(request := requests.popleft())
             jobs += len(request.rows) or 1
-            size += sum(map(len, request.bodies))
+            size += request.size
         return parcel
 
     def give_up(self, parcel: Parcel, error: Exception) -> None:
         """Fail the calls that somebody waits for."""
         for request in (*parcel.requests, *self._requests):
             request.give_up(error)
-        self._requests = deque(request for request in self._requests if request.wanted)
+        self._requests = deque(request for request in self._requests if not request.future)
 
     def close(self) -> None:
         self._closed = True
         for request in self._requests:
-            if request.future and request.wanted:
+            if request.future and not request.future.done():
                 request.future.set_exception(refusals.stopped())
 
     def _new_future(self) -> asyncio.Future[Any]:
@@ -157,10 +149,10 @@ class Outbox:
         self._on_write()
 
 
-def _settle(job: Record, verdict: Verdict, linger: bool) -> Settle:
+def _settle(job: Claim, verdict: Verdict, linger: bool) -> Settle:
     return Settle(
         id=job.id,
-        token=job.more.token,
+        token=job.token,
         state=verdict.state,
         attempt=verdict.attempt,
         delay=delay_of(verdict.delay),

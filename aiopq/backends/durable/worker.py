@@ -4,13 +4,13 @@ import math
 import time
 
 from aiopq.backends.durable.bodies import Bodies
+from aiopq.backends.durable.claim import Claim
 from aiopq.backends.durable.feed import StoreFeed
 from aiopq.backends.durable.last_try import LastTries
 from aiopq.backends.durable.link import Link
 from aiopq.backends.durable.outbox import Parcel
-from aiopq.backends.durable.rows import letter_of, milliseconds, parse_gate
-from aiopq.backends.durable.traces import parse_trace
-from aiopq.backends.durable.wire import Batch, Reply, Row, Stored, Upkeep
+from aiopq.backends.durable.rows import letter_of, milliseconds
+from aiopq.backends.durable.wire import Batch, Grant, Reply, Stored, Upkeep
 from aiopq.backends.port import Host
 from aiopq.jobs.decide import (
     CRASHES_TO_DIE,
@@ -35,7 +35,7 @@ class Worker:
         self.bodies = bodies
         self.serves = any(settings.slots.values())
         self.feeds = {lane: StoreFeed(self, lane) for lane in settings.slots}
-        self.held: dict[str, Record] = {}
+        self.held: dict[str, Claim] = {}
         self.last_tries = LastTries(self)
         self.stopping = self.stopped = False
         self._renew_at = math.inf
@@ -71,7 +71,7 @@ class Worker:
     def contribute(self, batch: Batch) -> None:
         now, settings = time.monotonic(), self.settings
         if now >= self._renew_at:
-            batch["renew"] = [(job_id, job.more.token) for job_id, job in self.held.items()]
+            batch["renew"] = [(job_id, job.token) for job_id, job in self.held.items()]
             self._renew_at = math.inf
         if not self.serves or "closing" in batch:
             return
@@ -96,24 +96,15 @@ class Worker:
             if job_id + token in lost:
                 self.lose(job_id)
         for job, verdict in parcel.settled:
-            if job.id + job.more.token not in lost:
+            if job.id + job.token not in lost:
                 self._report(job, verdict, reply)
         for job_id in summary.get("died", ()):
             if stored := reply.jobs.get(job_id):
-                self._report_death(self.record_of(stored[0]), stored, None)
+                job = Claim(self.host.definition(stored[0]["task"]), stored, link.offset)
+                self._report_death(job, stored, None)
         token = f"{link.client}:{batch['number']}"
         for wish, grant in zip(batch.get("claim", ()), summary.get("granted", ()), strict=False):
-            feed, reserved = self.feeds[wish["lane"]], set(grant.get("reserved", ()))
-            feed.turn = grant["turn"]
-            feed.may_have_more |= grant["more"]
-            for job_id in grant.get("ids", ()):
-                # A reply that comes late may grant a job that has been reclaimed since.
-                if (stored := reply.jobs.get(job_id)) and stored[0].get("token") == token:
-                    claim = self._hold(stored[0]), stored, job_id in reserved
-                    if stored[0].get("crashes") == CRASHES_TO_DIE - 1 and not self.stopping:
-                        self.last_tries.add(claim)
-                    else:
-                        feed.inbox.append(claim)
+            self._hold(self.feeds[wish["lane"]], grant, reply, token)
         for wish in batch.get("claim", ()):
             too_late = self.stopped or (self.stopping and not wish["awaited_only"])
             if too_late or self.last_tries.unfinished:
@@ -131,46 +122,37 @@ class Worker:
         for name in summary.get("ticks", ()):
             self.host.expect_tick(name, 0)
 
-    def record_of(self, row: Row) -> Record:
-        """The job without its arguments, with its times on this process's clock."""
-        definition = self.host.definition(row["task"])
-        job = Record(definition, (), None, row["lane"], row["priority"], row.get("tenant"))
-        job.known_id = row["id"]
-        job.attempt = row.get("attempt", 0)
-        job.submitted = row.get("ready", row["submitted"]) / 1000 - self.link.offset
-        extras = job.extend()
-        extras.token = row.get("token", "")
-        if "trace" in row:
-            extras.trace = parse_trace(row["trace"])
-        if "detached" in row:
-            extras.detached = True
-        if "deadline" in row:
-            extras.deadline = row["deadline"] / 1000 - self.link.offset
-        if "error" in row:
-            extras.error = row["error"]
-        if "depth" in row:
-            extras.depth = row["depth"]
-        if "holds" in row:
-            extras.holds = tuple(map(parse_gate, row["holds"]))
-        return job
-
     def lose(self, job_id: str) -> None:
         """End the attempt of a job that has been cancelled or reclaimed."""
         if (job := self.held.get(job_id)) and job.state == RUNNING:
             job.state = CANCELLED
             self.host.interrupt(job)
 
-    def release(self, job: Record) -> bool:
-        """Stop renewing the job's lease, and say whether it was still held."""
-        if held := self.held.get(job.id) is job:
-            del self.held[job.id]
-        return held
+    def claim_of(self, job: Record) -> Claim | None:
+        """The job, if its lease is still being renewed."""
+        claim = self.held.get(job.id)
+        return claim if claim is job else None
 
-    def _hold(self, row: Row) -> Record:
-        self.lose(row["id"])  # An attempt under an earlier lease may still run here.
-        job = self.held[row["id"]] = self.record_of(row)
-        job.state = RUNNING
-        return job
+    def release(self, job: Record) -> Claim | None:
+        """Stop renewing the job's lease, and return it if it was still held."""
+        return self.claim_of(job) and self.held.pop(job.id)
+
+    def _hold(self, feed: StoreFeed, grant: Grant, reply: Reply, token: str) -> None:
+        feed.turn = grant["turn"]
+        feed.may_have_more |= grant["more"]
+        held, reserved = self.held, set(grant.get("reserved", ()))
+        for job_id in grant.get("ids", ()):
+            # A reply that comes late may grant a job that has been reclaimed since.
+            if not (stored := reply.jobs.get(job_id)) or (row := stored[0]).get("token") != token:
+                continue
+            if job_id in held:  # An attempt under an earlier lease still runs here.
+                self.lose(job_id)
+            job = held[job_id] = Claim(self.host.definition(row["task"]), stored, self.link.offset)
+            job.reserved_turn = job_id in reserved
+            if "crashes" in row and row["crashes"] == CRASHES_TO_DIE - 1 and not self.stopping:
+                self.last_tries.add(job)
+            else:
+                feed.inbox.append(job)
 
     def _report(self, job: Record, verdict: Verdict, reply: Reply) -> None:
         if verdict.state == RETRYING:
