@@ -106,10 +106,8 @@ class Handles:
         if self._watched or self.awaited:
             lost = set(summary.get("lost", ()))
             for job, result in parcel.done:
-                if (
-                    handles := self._find(job_id := job.row["id"])
-                ) and job_id + job.token not in lost:
-                    self._succeed(job_id, handles, job.definition.name, result)
+                if (handles := self._find(job.id)) and job.id + job.token not in lost:
+                    self._succeed(job.id, handles, job.definition.name, result)
         causes = {job.id: verdict.cause for job, verdict in parcel.settled}
         for mail in summary.get("mail", ()):
             self._open(mail, reply, causes.get(mail["id"]))

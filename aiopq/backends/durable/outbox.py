@@ -48,7 +48,7 @@ class Parcel:
 
     def fill(self, batch: Batch) -> list[bytes]:
         """Write the parcel into the batch, and return the bodies of its new jobs."""
-        batch["done"] = [(job.row["id"], job.token, result) for job, result in self.done]
+        batch["done"] = [(job.id, job.token, result) for job, result in self.done]
         batch["settle"] = [_settle(job, it, job in self.lingering) for job, it in self.settled]
         batch["progress"] = [(job.id, job.token, it) for job, it in self.progress.items()]
         wanted = [it for it in self.requests if not (it.future and it.future.done())]

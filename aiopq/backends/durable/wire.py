@@ -76,9 +76,7 @@ class Row(TypedDict, total=False):
 
     # SQLite keeps these in the row; Redis has them in its sorted sets.
     number: int
-    shelf: str
-    level: int
-    position: int
+    lease: int
     body: str
     apart: bool
 

@@ -18,7 +18,7 @@ from aiopq.backends.durable.wire import (
 from aiopq.backends.sqlite.commands import Commands
 from aiopq.backends.sqlite.flow import Flow
 from aiopq.backends.sqlite.inserts import insert_all
-from aiopq.backends.sqlite.ledger import LEASES, Ledger
+from aiopq.backends.sqlite.ledger import Ledger
 from aiopq.backends.sqlite.outcomes import apply_outcomes
 from aiopq.backends.sqlite.tables import Tables, as_json
 from aiopq.backends.sqlite.upkeep import STEP, forget_client, next_due, prune, read_agenda, tend
@@ -91,7 +91,7 @@ def _claim(flow: Flow, wish: Wish, token: str) -> Grant:
 
 
 def _start(flow: Flow, job: Row, token: str) -> bool:
-    flow.queues.leave(job)
+    flow.queues.leave(job, "lane:" + job["lane"])
     if "gates" in job:
         if job.get("deadline", flow.now) < flow.now:
             flow.gates.leave(job)  # It only starts in order to die, which needs no permit.
@@ -99,7 +99,7 @@ def _start(flow: Flow, job: Row, token: str) -> bool:
             flow.move(job, BLOCKED)
             return False
     flow.move(job, RUNNING)
-    job["token"], job["shelf"], job["position"] = token, LEASES, flow.now + flow.rules["lease"]
+    job["token"], job["lease"] = token, flow.now + flow.rules["lease"]
     job["started"], job["attempt"] = flow.now, job.get("attempt", 0) + 1
     return True
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from aiopq.backends.durable.wire import Batch, Mail, Row, Summary
 from aiopq.backends.sqlite.gates import Gates
-from aiopq.backends.sqlite.ledger import RETIRED, TIMERS, Ledger
+from aiopq.backends.sqlite.ledger import Ledger
 from aiopq.backends.sqlite.queues import Queues
 from aiopq.jobs.decide import lost_dependency
 from aiopq.jobs.states import (
@@ -89,7 +89,6 @@ class Flow:
             self.move(job, BLOCKED)
         elif "due" in job and job["due"] > self.now:
             self.move(job, RETRYING if "attempt" in job else SCHEDULED)
-            job["shelf"], job["position"] = TIMERS, job["due"]
             self.ledger.has_new_plans = True
         else:
             job.pop("due", None)
@@ -136,7 +135,7 @@ class Flow:
             self.mailboxes[client].append(mail)
 
     def end_lease(self, job: Row) -> None:
-        del job["token"], job["shelf"], job["position"]
+        del job["token"], job["lease"]
         job.pop("alone", None)
         self.ledger.changed[job["id"]] = job
         if "holds" in job:
@@ -201,18 +200,15 @@ class Flow:
         ledger.flush_records()
 
     def _detach(self, job: Row) -> bool:
-        """Take a job out of its queue, gate or timer, and say whether it had a place in a queue."""
-        placed = "level" in job
-        if job.get("state") == QUEUED:
-            self.queues.leave(job)
-        elif job.get("shelf") == TIMERS:
-            del job["shelf"], job["position"]
+        """Take a job out of its queue or gate, and say whether it had a place in a queue."""
+        if queued := job.get("state") == QUEUED:
+            self.queues.leave(job, "lane:" + job["lane"])
+        placed = queued or "parked" in job
         self.gates.leave(job)
         return placed
 
     def _retire(self, job: Row) -> None:
         if job["state"] != DEAD and "token" not in job:
-            job["shelf"], job["position"] = RETIRED, self.now
             self.ledger.counters["retired"] += 1
 
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from aiopq.backends.durable.wire import Row, Rules, Turn
 from aiopq.backends.sqlite.ledger import Ledger
-from aiopq.backends.sqlite.queues import Queues, priority_of
+from aiopq.backends.sqlite.queues import Queues
+from aiopq.backends.sqlite.shelves import priority_of
 from aiopq.jobs.limits import UNBEATABLE, Gate, tally
 
 
@@ -81,8 +82,8 @@ class Gates:
     def leave(self, job: Row) -> None:
         """Take a waiting job out of its gates' books."""
         if "parked" in job:
-            tally(self.get(job.pop("parked")).parked, job["lane"], -1)
-            self._queues.leave(job)
+            tally(self.get(name := job.pop("parked")).parked, job["lane"], -1)
+            self._queues.leave(job, f"gate:{name}")
         elif "rank" in job:
             rank = job.pop("rank")
             for name in job["gates"]:

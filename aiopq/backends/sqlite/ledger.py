@@ -1,7 +1,7 @@
 """What one transaction has read and changed. Changes go out together, in a few statements."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import filterfalse
 from operator import itemgetter
 from typing import Any
@@ -9,14 +9,13 @@ from typing import Any
 from orjson import dumps, loads
 
 from aiopq.backends.durable.wire import Row
+from aiopq.backends.sqlite.shelves import columns_of
 from aiopq.backends.sqlite.tables import Tables, as_json
 from aiopq.jobs.states import DONE, RUNNING
 
-TIMERS, LEASES, RETIRED = "timers", "leases", "retired"  # The shelves that are no queues
-
 _LARGEST_INLINE = 512
 _FIRST_COUNTERS = {"place": 0, "turn": 0, "retired": 0, "dead": 0}
-_id, _position = itemgetter("id"), itemgetter("position", "number")
+_id = itemgetter("id")
 
 
 class Ledger:
@@ -26,6 +25,7 @@ class Ledger:
         self.now, self.format, counters, lanes, self.has_mail = tables.value(
             "begin_exchange", client
         )
+        self._running = tables.still_known()
         self.jobs: dict[str, Row | None] = {}
         self.changed: dict[str, Row] = {}
         self.counters: dict[str, int] = loads(counters) if counters else dict(_FIRST_COUNTERS)
@@ -37,21 +37,21 @@ class Ledger:
         self._stored_counters = dict(self.counters)
 
     def load(self, ids: Iterable[str]) -> None:
-        jobs = self.jobs
-        if missing := dict.fromkeys(filterfalse(jobs.__contains__, ids)):
-            jobs.update(missing)
-            found = self.tables.rows("jobs_by_id", as_json(list(missing)))
+        jobs, running = self.jobs, self._running
+        wanted = list(filterfalse(jobs.__contains__, ids))
+        jobs.update(zip(wanted, map(running.get, wanted), strict=True))
+        if missing := list(filterfalse(running.__contains__, wanted)):
+            found = self.tables.rows("jobs_by_id", as_json(missing))
             jobs.update(zip(map(_id, found), found, strict=True))
 
     def job(self, job_id: str) -> Row | None:
         self.load((job_id,))
         return self.jobs[job_id]
 
-    def select(self, statement: str, *values: Any) -> list[Row]:
-        """Jobs by an index, in the order of their positions. Only what is flushed is found."""
-        found, jobs = self.tables.rows(statement, *values), self.jobs
-        found.sort(key=_position)
-        return [jobs.setdefault(job["id"], job) or job for job in found]
+    def select(self, statement: str, *values: Any, order: Callable[[Row], Any]) -> list[Row]:
+        """Jobs by an index. Only what is flushed is found."""
+        found = sorted(self.tables.rows(statement, *values), key=order)
+        return list(filter(None, map(self.jobs.setdefault, map(_id, found), found)))
 
     def add(self, job: Row, body: bytes) -> None:
         job["number"] = self.next("place")
@@ -110,17 +110,23 @@ class Ledger:
         if not self.changed:
             return
         # Nearly every job runs and is done, and those two moves need few columns.
-        moves: dict[str, list[object]] = {RUNNING: [], DONE: []}
+        running: list[object] = []
+        done: list[object] = []
         others: list[object] = []
-        for job in self.changed.values():
-            if (values := moves.get(job["state"])) is None:
-                others += _columns(job)
+        for job_id, job in self.changed.items():
+            if (state := job["state"]) == RUNNING:
+                self._running[job_id] = job
+                running += job["number"], job["lease"], dumps(job).decode()
+                continue
+            if state == DONE:
+                done += job["number"], job["finished"], dumps(job).decode()
             else:
-                values += job["number"], job["position"], dumps(job).decode()
+                others += columns_of(job)
+            self._running.pop(job_id, None)
         self.changed.clear()
         self.tables.put("put_jobs", others, 11)
-        for state, values in moves.items():
-            self.tables.put(f"put_{state}", values, 3)
+        self.tables.put("put_running", running, 3)
+        self.tables.put("put_done", done, 3)
         if self._bodies:
             self.tables.write_bodies(self._bodies)
             self._bodies.clear()
@@ -133,20 +139,3 @@ class Ledger:
         self.tables.apply("put_records", [(*key, *it) for key, it in unsaved if it[1] is not None])
         self.tables.apply("delete_records", [key for key, it in unsaved if it[1] is None])
         self._unsaved.clear()
-
-
-def _columns(job: Row) -> tuple[object, ...]:
-    get = job.get
-    return (
-        job["number"],
-        job["id"],
-        job["task"],
-        get("tenant", ""),
-        job["state"],
-        get("reason"),
-        get("shelf"),
-        get("level"),
-        get("position"),
-        get("deadline"),
-        dumps(job).decode(),
-    )

@@ -15,7 +15,7 @@ def apply_outcomes(flow: Flow, batch: Batch) -> None:
     _load(flow, ids + [verdict["id"] for verdict in batch["settle"]])
     for job_id, token in renew:
         if job := _leased(flow, job_id, token):
-            job["position"] = flow.now + flow.rules["lease"]
+            job["lease"] = flow.now + flow.rules["lease"]
             ledger.changed[job_id] = job
     for job_id, token, progress in batch["progress"]:
         if (job := ledger.jobs[job_id]) and job.get("token") == token:

@@ -4,17 +4,12 @@ from collections import Counter, defaultdict, deque
 
 from aiopq.backends.durable.wire import Row, Rules, Turn
 from aiopq.backends.sqlite.ledger import Ledger
+from aiopq.backends.sqlite.shelves import arrival, level_of
 from aiopq.backends.sqlite.tables import as_json
-from aiopq.jobs.record import PLACES
 
 EARLIEST, LATEST = -(2**62), 2**62
 
 LineName = tuple[str, int, str]  # Queue, level and tenant
-
-
-def priority_of(level: int) -> int:
-    """A level is twice the priority, less one for a demoted job."""
-    return (level + 1) // 2
 
 
 class Queues:
@@ -26,14 +21,10 @@ class Queues:
         self._served: dict[LineName, int] = {}
 
     def join(self, job: Row, queue: str) -> None:
-        level = 2 * job["priority"] - ("demoted" in job)
-        job["shelf"], job["level"] = queue, level
-        job["position"] = job["place"] - job["depth"] * PLACES if "depth" in job else job["place"]
-        self._growth[queue, level, job.get("tenant", "")] += 1
+        self._growth[queue, level_of(job), job.get("tenant", "")] += 1
 
-    def leave(self, job: Row) -> None:
-        del job["position"]
-        self._growth[job.pop("shelf"), job.pop("level"), job.get("tenant", "")] -= 1
+    def leave(self, job: Row, queue: str) -> None:
+        self._growth[queue, level_of(job), job.get("tenant", "")] -= 1
 
     def flush(self) -> None:
         """Make all that has joined or left visible to `pick`."""
@@ -51,7 +42,7 @@ class Queues:
         return sorted(self._tables.json("levels", queue), reverse=True)
 
     def oldest(self, queue: str, count: int, latest: int = LATEST) -> list[Row]:
-        return self._ledger.select("shelved", queue, EARLIEST, latest, count)
+        return self._ledger.select("shelved", queue, EARLIEST, latest, count, order=arrival)
 
     def pick(self, queue: str, count: int, turn: Turn) -> tuple[list[Row], list[str]]:
         """Who is next, and the ids of those that have a reserved turn. They stay in the queue."""
@@ -62,7 +53,12 @@ class Queues:
         for level in {level for level, _ in wanted}:
             tenants = {tenant: most for (at, tenant), most in wanted.items() if at == level}
             found = self._ledger.select(
-                "heads_of_lines", queue, level, as_json(list(tenants)), max(tenants.values())
+                "heads_of_lines",
+                queue,
+                level,
+                as_json(list(tenants)),
+                max(tenants.values()),
+                order=arrival,
             )
             lines.update({(level, tenant): list[Row]() for tenant in tenants})
             for job in reversed(found):
@@ -85,12 +81,12 @@ class Queues:
         width = self._rules["period"]
         oldest, jobs = deque(self.oldest(queue, count + width)), list[Row]()
         while oldest and len(jobs) < count:
-            if oldest[0]["position"] > turn.get("edge", 0):
-                turn["edge"] = oldest[min(width, len(oldest)) - 1]["position"]
+            if arrival(oldest[0]) > turn.get("edge", 0):
+                turn["edge"] = arrival(oldest[min(width, len(oldest)) - 1])
             frontier = []
-            while oldest and oldest[0]["position"] <= turn.get("edge", 0):
+            while oldest and arrival(oldest[0]) <= turn.get("edge", 0):
                 frontier.append(oldest.popleft())
-            jobs += sorted(frontier, key=lambda job: (min(job["position"], 0), -job["priority"]))
+            jobs += sorted(frontier, key=lambda job: (min(arrival(job), 0), -job["priority"]))
         return jobs[:count]
 
 
@@ -154,7 +150,7 @@ class _Plan:
         if self._oldest is None:
             self._oldest = self._queues.oldest(self._queue, 1)
         tenant = self._oldest[0].get("tenant", "")
-        if self._oldest[0]["level"] != level or (level, tenant) in self._lines:
+        if level_of(self._oldest[0]) != level or (level, tenant) in self._lines:
             return False
         tenants, sizes = self._rings.get(level) or self._ring(level)
         if tenant in sizes:

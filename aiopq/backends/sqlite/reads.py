@@ -7,14 +7,20 @@ from orjson import loads
 
 from aiopq.backends.durable.wire import Census, LaneCensus, Row, Stored
 from aiopq.backends.port import Query
-from aiopq.backends.sqlite.queues import EARLIEST, LATEST, priority_of
+from aiopq.backends.sqlite.queues import EARLIEST, LATEST
+from aiopq.backends.sqlite.shelves import LEASES, filed_as, priority_of
 from aiopq.backends.sqlite.tables import Tables, as_json
 from aiopq.jobs.census import LARGEST_GROUPS
-from aiopq.jobs.states import STATES
+from aiopq.jobs.states import RUNNING, STATES
 from aiopq.jobs.views import NAMED_DEPENDENCIES
 
 _COUNTED_TO_CHOOSE = 50_000
-_INDEXES = {"reason": ["reason"], "tenant": ["tenant"], "state": ["state", "task"]}
+_INDEXES = {
+    "reason": ["reason"],
+    "tenant": ["tenant"],
+    "state": ["state", "task"],
+    "shelf": ["shelf"],
+}
 
 
 def load(tables: Tables, ids: Sequence[str], bodies: bool) -> list[Stored]:
@@ -23,9 +29,12 @@ def load(tables: Tables, ids: Sequence[str], bodies: bool) -> list[Stored]:
 
 def page(tables: Tables, query: Query, bodies: bool) -> list[Stored]:
     filters: dict[str, Sequence[str]] = {name: [value] for name, value in query.filters.items()}
-    if query.state and not query.task:  # One index serves both, and needs values for both.
-        filters["task"] = tables.json("tasks_in_state", query.state)
-    elif query.task and not query.state:
+    if query.state == RUNNING:
+        filters["shelf"] = [LEASES]
+    if query.state:  # One index serves states and tasks, and needs values for both.
+        filters["state"] = [state := filed_as(query.state)]
+        filters["task"] = filters.get("task") or tables.json("tasks_in_state", state)
+    elif query.task:
         filters["state"] = STATES
 
     def size(index: str) -> int:
@@ -35,7 +44,9 @@ def page(tables: Tables, query: Query, bodies: bool) -> list[Stored]:
     # SQLite keeps no counts that would tell it which index is the smallest.
     usable = [index for index in _INDEXES if index in filters]
     index = min(usable, key=size) if len(usable) > 1 else next(iter(usable), None)
-    found = tables.filtered("page", index, filters, after=query.after or "", limit=query.limit)
+    found = tables.filtered(
+        "page", index, filters, after=query.after or "", exactly=query.state, limit=query.limit
+    )
     return _complete(tables, [loads(record) for (record,) in found], bodies)
 
 

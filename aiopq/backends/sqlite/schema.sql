@@ -1,6 +1,7 @@
 -- One application's tables. $app is its number in aiopq_apps.
 
--- `record` is the job. The other columns repeat what has to be indexed.
+-- `record` is the job. The other columns repeat what has to be indexed, but a running job's
+-- `state` stays `queued`.
 -- A job is on at most one shelf: a queue, by arrival, or `timers`, `leases` or `retired`, by time.
 CREATE TABLE aiopq_jobs_$app (
     number   INTEGER PRIMARY KEY,
@@ -18,7 +19,7 @@ CREATE TABLE aiopq_jobs_$app (
 CREATE INDEX aiopq_by_state_$app ON aiopq_jobs_$app (state, task, id);
 CREATE INDEX aiopq_by_tenant_$app ON aiopq_jobs_$app (tenant, id) WHERE tenant != '';
 CREATE INDEX aiopq_by_reason_$app ON aiopq_jobs_$app (reason, id) WHERE reason IS NOT NULL;
-CREATE INDEX aiopq_shelves_$app ON aiopq_jobs_$app (shelf, position) WHERE shelf IS NOT NULL;
+CREATE INDEX aiopq_by_shelf_$app ON aiopq_jobs_$app (shelf, position) WHERE shelf IS NOT NULL;
 CREATE INDEX aiopq_in_line_$app ON aiopq_jobs_$app (shelf, level, tenant, position) WHERE level IS NOT NULL;
 CREATE INDEX aiopq_expiring_$app ON aiopq_jobs_$app (shelf, deadline) WHERE level IS NOT NULL AND deadline IS NOT NULL;
 

@@ -109,7 +109,7 @@ class Session:
         # Otherwise SQLite plans a statement anew whenever its LIMIT is bound.
         connection.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
         connection.pragma("synchronous", "FULL")
-        connection.pragma("cache_size", -32 * 1024)
+        connection.pragma("cache_size", -4 * 1024)  # A commit can take time in proportion to it.
         connection.pragma("temp_store", "MEMORY")
         connection.pragma("journal_size_limit", 2 * _CHECKPOINT_PAGES * _PAGE_SIZE)
         apps = Tables(connection, app=0)
@@ -138,8 +138,8 @@ class Session:
         return time.monotonic() < self._waiting_since + self._patience
 
     def _look_for_changes(self) -> None:
-        if self._connection and self._on_change:
-            version = self._connection.pragma("data_version")  # Only others' commits change it.
+        if self._connection and self._tables and self._on_change:
+            version = self._tables.version()
             if version != self._version:
                 self._version = version
                 self._on_loop(self._on_change)

@@ -13,6 +13,9 @@ SELECT number, format FROM aiopq_apps WHERE name = ?
 -- name: add_app
 INSERT INTO aiopq_apps (name, format) VALUES (?, ?) RETURNING number, format
 
+-- name: version
+PRAGMA data_version
+
 -- name: begin_exchange
 SELECT CAST(round(unixepoch('subsec') * 1000) AS INTEGER),
        (SELECT format FROM aiopq_apps WHERE number = $app),
@@ -39,18 +42,18 @@ SELECT group_concat(record)
 FROM (SELECT record FROM aiopq_jobs_$app WHERE shelf = ? AND position BETWEEN ? AND ? ORDER BY position LIMIT ?)
 
 -- name: put_jobs
-INSERT OR ROLLBACK INTO aiopq_jobs_$app VALUES $rows
+INSERT OR ROLLBACK INTO aiopq_jobs_$app $rows
 ON CONFLICT (number) DO UPDATE
 SET state = excluded.state, reason = excluded.reason, shelf = excluded.shelf, level = excluded.level,
     position = excluded.position, deadline = excluded.deadline, record = excluded.record
 
 -- name: put_running
-INSERT OR ROLLBACK INTO aiopq_jobs_$app (number, position, record) VALUES $rows
+INSERT OR ROLLBACK INTO aiopq_jobs_$app (number, position, record) $rows
 ON CONFLICT (number) DO UPDATE
-SET state = 'running', shelf = 'leases', level = NULL, position = excluded.position, record = excluded.record
+SET shelf = 'leases', level = NULL, position = excluded.position, record = excluded.record
 
 -- name: put_done
-INSERT OR ROLLBACK INTO aiopq_jobs_$app (number, position, record) VALUES $rows
+INSERT OR ROLLBACK INTO aiopq_jobs_$app (number, position, record) $rows
 ON CONFLICT (number) DO UPDATE
 SET state = 'done', shelf = 'retired', position = excluded.position, record = excluded.record
 
@@ -62,7 +65,7 @@ SELECT json_group_array(number)
 FROM (SELECT number FROM aiopq_jobs_$app WHERE shelf = 'retired' AND position <= ? ORDER BY position LIMIT ?)
 
 -- name: put_bodies
-INSERT OR REPLACE INTO aiopq_bodies_$app VALUES $rows
+INSERT OR REPLACE INTO aiopq_bodies_$app $rows
 
 -- name: delete_bodies
 DELETE FROM aiopq_bodies_$app WHERE number IN (SELECT value FROM json_each(?))
@@ -155,7 +158,8 @@ SELECT number, letters FROM aiopq_mail_$app WHERE client = ? ORDER BY number
 DELETE FROM aiopq_mail_$app WHERE client = ? AND number <= ?
 
 -- name: page
-SELECT record FROM aiopq_jobs_$app $index WHERE id > :after $filters ORDER BY id LIMIT :limit
+SELECT record FROM aiopq_jobs_$app $index
+WHERE id > :after $filters AND (:exactly IS NULL OR record->>'state' = :exactly) ORDER BY id LIMIT :limit
 
 -- name: tasks_in_state
 WITH RECURSIVE walk(task) AS (

@@ -24,7 +24,10 @@ def _source(name: str) -> str:
 
 @cache
 def _for_rows(statement: str, count: int, width: int) -> str:
-    return Template(statement).substitute(rows=",".join([f"({','.join('?' * width)})"] * count))
+    rows = ",".join([f"({','.join('?' * width)})"] * count)
+    return Template(statement).substitute(
+        rows=f"SELECT * FROM (VALUES {rows}) WHERE column1 IS NOT NULL"
+    )
 
 
 def as_json(value: object) -> str:
@@ -35,6 +38,8 @@ class Tables:
     def __init__(self, connection: apsw.Connection, app: int) -> None:
         self.connection = connection
         self._app = app
+        self._known: dict[str, Row] = {}
+        self._known_at = 0
         _, *parts = re.split(r"^-- name: (\w+)\n", self._fill("statements.sql"), flags=re.MULTILINE)
         self._statements = dict(zip(parts[::2], map(str.strip, parts[1::2]), strict=True))
 
@@ -48,9 +53,20 @@ class Tables:
             yield
             self.connection.execute("COMMIT")
         except BaseException:
+            self._known.clear()
             with suppress(apsw.Error):  # Some errors have rolled back already.
                 self.connection.execute("ROLLBACK")
             raise
+
+    def version(self) -> int:
+        """It changes when another connection commits."""
+        return int(self.value("version"))
+
+    def still_known(self) -> dict[str, Row]:
+        """Rows that may be kept from one transaction to the next, while nobody else writes."""
+        if self._known_at != (version := self.version()):
+            self._known, self._known_at = {}, version
+        return self._known
 
     def run(self, name: str, *values: Any) -> apsw.Cursor:
         return self.connection.execute(self._statements[name], values)
@@ -71,13 +87,13 @@ class Tables:
         if items:
             self.run(name, as_json(items))
 
-    def put(self, name: str, values: Sequence[Any], width: int) -> None:
-        """Run a statement on rows of `width` values, in a few sizes, which stay prepared."""
-        start = 0
-        while left := (len(values) - start) // width:
-            size = min(2 ** left.bit_length() // 2, _ROWS_PER_STATEMENT)
-            text = _for_rows(self._statements[name], size, width)
-            self.connection.execute(text, values[start : (start := start + size * width)])
+    def put(self, name: str, values: list[Any], width: int) -> None:
+        """Run a statement on rows of `width` values, padded to a few sizes, which stay prepared."""
+        for start in range(0, len(values), most := _ROWS_PER_STATEMENT * width):
+            some = values[start : start + most]
+            size = 1 << (len(some) // width - 1).bit_length()
+            some += [None] * (size * width - len(some))
+            self.connection.execute(_for_rows(self._statements[name], size, width), some)
 
     def filtered(
         self, name: str, index: str | None, filters: dict[str, Sequence[str]], **values: Any

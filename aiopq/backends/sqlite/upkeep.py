@@ -1,17 +1,19 @@
 """What workers do for everyone. Each step is bounded, and the next exchange does the rest."""
 
+from operator import itemgetter
 from typing import NamedTuple
 
 from aiopq.backends.durable.wire import SUSPECTS_GATE, Row, Upkeep
 from aiopq.backends.sqlite.flow import Flow, set_gates
 from aiopq.backends.sqlite.inserts import first_lost
-from aiopq.backends.sqlite.ledger import LEASES, TIMERS
 from aiopq.backends.sqlite.outcomes import set_attempt
 from aiopq.backends.sqlite.queues import EARLIEST, LATEST
+from aiopq.backends.sqlite.shelves import LEASES, TIMERS
 from aiopq.backends.sqlite.tables import as_json
 from aiopq.jobs.states import DEAD, DONE, RUNNING
 
 STEP = 500
+_by_due, _by_lease = itemgetter("due", "number"), itemgetter("lease", "number")
 
 
 class Agenda(NamedTuple):
@@ -90,16 +92,15 @@ def forget_client(flow: Flow, client: str) -> None:
 
 def _promote(flow: Flow) -> None:
     flow.ledger.flush_jobs()
-    jobs = flow.ledger.select("shelved", TIMERS, EARLIEST, flow.now, STEP)
+    jobs = flow.ledger.select("shelved", TIMERS, EARLIEST, flow.now, STEP, order=_by_due)
     flow.gates.load(jobs)
     for job in jobs:
-        del job["shelf"], job["position"]
         flow.route(job)
 
 
 def _reclaim(flow: Flow, upkeep: Upkeep, lapsed_by: int) -> None:
     flow.ledger.flush_jobs()
-    for job in flow.ledger.select("shelved", LEASES, EARLIEST, lapsed_by, STEP):
+    for job in flow.ledger.select("shelved", LEASES, EARLIEST, lapsed_by, STEP, order=_by_lease):
         # The last crash only counts once the job has had its process to itself.
         blamed = "alone" in job or job.get("crashes", 0) < upkeep["dead_after"] - 1
         flow.end_lease(job)

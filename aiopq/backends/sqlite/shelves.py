@@ -1,0 +1,57 @@
+"""Where a job is filed. It all follows from the job's row, and goes into the indexed columns."""
+
+from orjson import dumps
+
+from aiopq.backends.durable.wire import Row
+from aiopq.jobs.record import PLACES
+from aiopq.jobs.states import CANCELLED, DONE, QUEUED, RETRYING, RUNNING, SCHEDULED, State
+
+TIMERS, LEASES, RETIRED = "timers", "leases", "retired"  # The shelves that are no queues
+
+
+def level_of(job: Row) -> int:
+    """Twice the priority, less one for a demoted job."""
+    return 2 * job["priority"] - ("demoted" in job)
+
+
+def priority_of(level: int) -> int:
+    return (level + 1) // 2
+
+
+def arrival(job: Row) -> int:
+    return job["place"] - job["depth"] * PLACES if "depth" in job else job["place"]
+
+
+def filed_as(state: State) -> State:
+    """A claim leaves the index of states alone. Running jobs are found by their leases."""
+    return QUEUED if state == RUNNING else state
+
+
+def columns_of(job: Row) -> tuple[object, ...]:
+    """Those of any job but a running one."""
+    state = job["state"]
+    shelf: str | None
+    if state == QUEUED or "parked" in job:
+        shelf = "lane:" + job["lane"] if state == QUEUED else "gate:" + job["parked"]
+        level, position = level_of(job), arrival(job)
+    elif "token" in job:
+        shelf, level, position = LEASES, None, job["lease"]
+    elif state in (SCHEDULED, RETRYING):
+        shelf, level, position = TIMERS, None, job["due"]
+    elif state in (DONE, CANCELLED):
+        shelf, level, position = RETIRED, None, job["finished"]
+    else:
+        shelf = level = position = None
+    return (
+        job["number"],
+        job["id"],
+        job["task"],
+        job.get("tenant", ""),
+        state,
+        job.get("reason"),
+        shelf,
+        level,
+        position,
+        job.get("deadline"),
+        dumps(job).decode(),
+    )
