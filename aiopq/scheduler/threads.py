@@ -200,4 +200,5 @@ class Threads:
 
     def _on_loop(self, callback: Callable[[], None]) -> None:
         with suppress(RuntimeError):  # The loop has closed, and nobody waits.
-            self._loop.call_soon_threadsafe(callback)
+            # A runner's callbacks would hold on to the context of the job that it was hired for.
+            self._loop.call_soon_threadsafe(callback, context=Context())

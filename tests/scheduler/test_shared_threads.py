@@ -117,6 +117,12 @@ async def test_threads_hold_no_job_and_retire_when_idle_or_stopped():
         await asyncio.sleep(0)
         idle = len(asyncio.all_tasks())
         work = scheduler.task(lambda payload: None, name="work")
+
+        @scheduler.middleware
+        async def remember(job, call_next):
+            note.set(job.args)
+            return await call_next()
+
         payload = weakref.ref(given := threading.Event())
         await results([await work.submit(given)])
         del given
