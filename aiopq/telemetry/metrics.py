@@ -34,8 +34,11 @@ class Instruments:
         self._run_time = seconds("messaging.process.duration", "Time that an attempt took")
         self._wait_time = seconds("aiopq.time_in_queue", "Time from ready to start", _WAIT_BUCKETS)
 
-    def sent(self, job: Record, count: int, seconds: float, error: str | None) -> None:
-        self._sent.add(count, task := job.definition.name, error)
+    def sent(self, task: str, tried: int, accepted: int, seconds: float, error: str | None) -> None:
+        if accepted:
+            self._sent.add(accepted, task, None)
+        if tried > accepted:
+            self._sent.add(tried - accepted, task, error)
         self._send_time.record(seconds, outcome("send", task, error))
 
     def dispatched(self, job: Record, waited: float) -> None:

@@ -55,7 +55,8 @@ class Observer:
             if span:
                 end_send(span, jobs, accepted, error)
             if self.instruments and (accepted or error):  # Or another process made the tick.
-                self.instruments.sent(jobs[0], len(jobs), seconds, error)
+                task = jobs[0].definition.name
+                self.instruments.sent(task, len(jobs), len(accepted), seconds, error)
 
         return Operation(self._clock, end)
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from opentelemetry import context, trace
@@ -134,13 +135,20 @@ def end_span(span: Span, error: str | None) -> None:
 
 
 def _attributes(job: Record, name: str, kind: str) -> dict[str, Any]:
-    attributes: dict[str, Any] = operation(name, kind, job.definition.name)
-    attributes["messaging.aiopq.lane"] = job.lane
-    attributes["messaging.aiopq.priority"] = job.priority
-    attributes["messaging.aiopq.priority_class"] = priority_class(job.priority)
+    attributes = _shared_attributes(name, kind, job.definition.name, job.lane, job.priority).copy()
     if job.tenant is not None:
         attributes["messaging.aiopq.tenant_id"] = job.tenant
     return attributes
+
+
+@lru_cache(maxsize=4096)
+def _shared_attributes(name: str, kind: str, task: str, lane: str, priority: int) -> dict[str, Any]:
+    return {
+        **operation(name, kind, task),
+        "messaging.aiopq.lane": lane,
+        "messaging.aiopq.priority": priority,
+        "messaging.aiopq.priority_class": priority_class(priority),
+    }
 
 
 def _attempt_attributes(job: Record, name: str, kind: str, waited: float) -> dict[str, Any]:

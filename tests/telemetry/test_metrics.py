@@ -173,3 +173,11 @@ async def test_schedulers_that_share_a_provider_add_to_the_same_counters(observe
         async with observed() as scheduler:
             await scheduler.tasks["work"].submit()
         assert metrics.values("messaging.client.sent.messages", by=TASK) == {"work": total}
+
+
+async def test_only_the_refused_part_of_a_batch_counts_as_failed(observed, metrics):
+    async with observed(capacity=3) as scheduler:
+        with pytest.raises(aiopq.QueueFull):
+            await scheduler.tasks["work"].options(wait=0).submit_many([()] * 5)
+    sent = metrics.values("messaging.client.sent.messages", by="error.type")
+    assert sent == {None: 3, "aiopq.errors.QueueFull": 2}
