@@ -1,5 +1,7 @@
 """Functions that another process can import."""
 
+import logging
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -35,6 +37,8 @@ def misbehave(how: str) -> str:
     if how == "raise":
         raise Picky(code=7)
     if how == "chatter":
+        print("printed")
+        logging.getLogger("job").warning("logged")
         script = "import sys; print(sys.stdin.read(), 'out'); print('e' * 10**6, file=sys.stderr)"
         subprocess.run([sys.executable, "-c", script], check=True)
     return how
@@ -44,3 +48,14 @@ def wait_for(flag: str) -> None:
     Path(f"{flag}.{os.getpid()}").touch()
     while not Path(flag).exists():
         time.sleep(0.002)
+
+
+def end_a_fork() -> int | None:
+    forking = multiprocessing.get_context("fork")
+    begun = forking.Event()
+    fork = forking.Process(target=lambda: begun.set() or time.sleep(60))
+    fork.start()
+    begun.wait()
+    fork.terminate()
+    fork.join()
+    return fork.exitcode

@@ -1,17 +1,13 @@
 import asyncio
 import functools
-import os
-import subprocess
 import sys
 import threading
-import traceback
 from contextvars import ContextVar
 
 import anyio.to_thread
 import pytest
 
 import aiopq
-from tests.scheduler import process_tasks
 from tests.scheduler.probes import (
     PATIENCE,
     Holder,
@@ -175,78 +171,3 @@ async def test_a_timeout_interrupts_the_middleware_around_a_thread(scheduler):
         return aiopq.current_job().attempt
 
     assert await results([await work.submit()]) == [2]
-
-
-async def test_a_function_can_run_in_another_process(scheduler):
-    whereabouts = scheduler.task(process_tasks.whereabouts, run_in="process")
-    pid, product = await (await whereabouts.submit(6, factor=7))
-    assert (pid != os.getpid(), product) == (True, 42)
-
-    fail = scheduler.task(process_tasks.fail, run_in="process")
-    failure = await failure_of(await fail.submit("afar"))
-    assert failure.letter.error == "ValueError: afar"
-    assert "raise ValueError(text)" in "".join(traceback.format_exception(failure))
-
-
-async def test_what_a_job_does_in_its_process_harms_no_later_one():
-    async with aiopq.Scheduler(workers=1) as scheduler:
-        misbehave = scheduler.task(process_tasks.misbehave, run_in="process")
-        left, picky, *rest = await misbehave.submit_many(zip(["exit", "raise", "chatter", "no"]))
-        assert (await failure_of(left)).letter.error == "SystemExit: 3"
-        assert (await failure_of(picky)).letter.error == "RuntimeError: Picky: code 7"
-        assert await results(rest) == ["chatter", "no"]
-
-
-async def test_the_wait_for_a_process_is_no_part_of_the_timeout(tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "cpu_count", lambda: 1)
-    scheduler, flag = aiopq.Scheduler(), tmp_path / "flag"
-    wait_for = scheduler.task(process_tasks.wait_for, run_in="process")
-    async with scheduler.testing(patience=0) as clock:
-        jobs = [await wait_for.options(timeout=it).submit(str(flag)) for it in (None, 60)]
-        await until(lambda: any(tmp_path.iterdir()))
-        await clock.advance(3600)
-        flag.touch()
-        await results(jobs)
-    assert len(list(tmp_path.glob("flag.*"))) == 1
-
-
-@pytest.mark.both_loops
-async def test_a_process_that_dies_or_is_cancelled_leaves_the_pool_whole(tmp_path):
-    def is_gone():
-        try:
-            os.kill(int(pid_file.read_text()), 0)
-        except ProcessLookupError:
-            return True
-
-    pid_file = tmp_path / "pid"
-    async with aiopq.Scheduler(workers=1) as scheduler:
-        crash = scheduler.task(process_tasks.crash, run_in="process")
-        assert (await failure_of(await crash.submit())).reason == "failed"
-
-        job = await scheduler.task(process_tasks.hang, run_in="process").submit(str(pid_file))
-        await until(lambda: pid_file.exists() and pid_file.read_text())
-        await job.cancel()
-        await until(is_gone)
-        assert await results([await echo_task(scheduler).submit(1)]) == [1]
-
-
-def test_a_decorated_task_of_a_script_can_run_in_a_process(tmp_path):
-    (script := tmp_path / "script.py").write_text(
-        """if True:
-        import aiopq
-        scheduler = aiopq.Scheduler()
-
-        class Area(int):
-            pass
-
-        @scheduler.task(run_in="process")
-        def square(n):
-            return Area(n * n)
-
-        if __name__ == "__main__":
-            with scheduler:
-                print(square.submit_sync(7).result_sync())
-        """
-    )
-    run = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=60)
-    assert (run.stdout, run.stderr) == ("49\n", "")

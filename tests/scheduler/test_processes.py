@@ -1,0 +1,179 @@
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+import traceback
+from pathlib import Path
+
+import pytest
+
+import aiopq
+from tests.scheduler import process_tasks
+from tests.scheduler.probes import PATIENCE, echo_task, failure_of, results, until
+
+TASKS = """
+import asyncio, os, signal, time
+from pathlib import Path
+import aiopq
+scheduler = aiopq.Scheduler()
+
+class Area(int):
+    pass
+
+@scheduler.task(run_in="process")
+def square(n):
+    return Area(n * n)
+
+@scheduler.task(run_in="process")
+def wait_for(flag):
+    print(os.getpid())
+    while not os.path.exists(flag):
+        time.sleep(0.002)
+    return "finished"
+
+def main():
+    with scheduler:
+        print(square.submit_sync(Area(7)).result_sync())
+
+async def serve():
+    for number in signal.SIGINT, signal.SIGTERM:
+        asyncio.get_running_loop().add_signal_handler(number, Path("flag").touch)
+    async with scheduler:
+        print(await (await wait_for.submit("flag")))
+
+"""
+GUARD = "if __name__ == '__main__': "
+
+
+def is_gone(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return True
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Writes files, and starts Python among them in a process group of its own."""
+    started = []
+
+    def python(files, *arguments):
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(exist_ok=True)
+            (tmp_path / name).write_text(text)
+        command = [sys.executable, "-X", "dev", *arguments]
+        pipes = dict.fromkeys(["stdout", "stderr"], subprocess.PIPE)
+        started.append(subprocess.Popen(command, cwd=tmp_path, text=True, process_group=0, **pipes))
+        return started[-1]
+
+    yield python
+    for program in started:
+        with program:
+            program.kill()
+
+
+async def test_a_function_can_run_in_another_process(scheduler):
+    whereabouts = scheduler.task(process_tasks.whereabouts, run_in="process")
+    pid, product = await (await whereabouts.submit(6, factor=7))
+    assert (pid != os.getpid(), product) == (True, 42)
+
+    fail = scheduler.task(process_tasks.fail, run_in="process")
+    failure = await failure_of(await fail.submit("afar"))
+    assert failure.letter.error == "ValueError: afar"
+    assert "raise ValueError(text)" in "".join(traceback.format_exception(failure))
+
+
+async def test_what_a_job_does_in_its_process_harms_no_later_one(capfd):
+    async with aiopq.Scheduler(workers=1) as scheduler:
+        misbehave = scheduler.task(process_tasks.misbehave, run_in="process")
+        left, picky, *rest = await misbehave.submit_many(zip(["exit", "raise", "chatter", "no"]))
+        assert (await failure_of(left)).letter.error == "SystemExit: 3"
+        assert (await failure_of(picky)).letter.error == "RuntimeError: Picky: code 7"
+        assert await results(rest) == ["chatter", "no"]
+    assert capfd.readouterr().err.split() == ["printed", "logged", "out", "e" * 10**6]
+
+
+async def test_the_wait_for_a_process_is_no_part_of_the_timeout(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {0})
+    scheduler, flag = aiopq.Scheduler(), tmp_path / "flag"
+    wait_for = scheduler.task(process_tasks.wait_for, run_in="process")
+    async with scheduler.testing(patience=0) as clock:
+        jobs = [await wait_for.options(timeout=it).submit(str(flag)) for it in (None, 60)]
+        await until(lambda: any(tmp_path.iterdir()))
+        await clock.advance(3600)
+        flag.touch()
+        await results(jobs)
+    assert len(list(tmp_path.glob("flag.*"))) == 1
+
+
+@pytest.mark.both_loops
+async def test_a_process_that_dies_or_is_cancelled_leaves_the_pool_whole(tmp_path):
+    pid_file = tmp_path / "pid"
+    async with aiopq.Scheduler(workers=1) as scheduler:
+        crash = scheduler.task(process_tasks.crash, run_in="process")
+        letter = (await failure_of(await crash.submit())).letter
+        assert (letter.reason, letter.error) == (
+            "failed",
+            "ChildProcessError: the job's process exited with status 1",
+        )
+
+        job = await scheduler.task(process_tasks.hang, run_in="process").submit(str(pid_file))
+        await until(lambda: pid_file.exists() and pid_file.read_text())
+        await job.cancel()
+        await until(lambda: is_gone(int(pid_file.read_text())))
+        assert await results([await echo_task(scheduler).submit(1)]) == [1]
+
+
+@pytest.mark.both_loops
+async def test_a_process_that_died_while_idle_is_replaced_and_none_outlives_the_stop():
+    outside = asyncio.all_tasks()
+    async with aiopq.Scheduler() as scheduler:
+        whereabouts = scheduler.task(process_tasks.whereabouts, run_in="process")
+        first, _ = await (await whereabouts.submit(1, factor=1))
+        os.kill(first, signal.SIGKILL)
+        await until(lambda: not Path(f"/proc/{first}").exists())
+        second, large = await (await whereabouts.submit(b"x" * 10**6, factor=5))
+        assert len(large) == 5 * 10**6
+    assert is_gone(second)
+    assert asyncio.all_tasks() == outside
+
+
+@pytest.mark.both_loops
+async def test_a_job_can_fork_and_end_its_forks():
+    async with aiopq.Scheduler() as scheduler:
+        job = await scheduler.task(process_tasks.end_a_fork, run_in="process").submit()
+        assert await results([job]) == [-signal.SIGTERM]
+
+
+@pytest.mark.parametrize(
+    ("files", "arguments"),
+    [
+        ({"app.py": f"{TASKS}{GUARD}main()"}, ["app.py"]),
+        ({"shop/a.py": "", "shop/b.py": f"from . import a{TASKS}{GUARD}main()"}, ["-m", "shop.b"]),
+        ({"shop/a.py": TASKS, "shop/__main__.py": "from .a import main; main()"}, ["-m", "shop"]),
+    ],
+)
+def test_a_program_can_be_started_in_any_way(python, files, arguments):
+    assert python(files, *arguments).communicate(timeout=PATIENCE) == ("49\n", "")
+
+
+def test_a_script_without_a_guard_does_not_run_its_jobs_again(python):
+    out, err = python({"app.py": f"{TASKS}main()"}, "app.py").communicate(timeout=PATIENCE)
+    assert out == ""
+    assert 'put that part under `if __name__ == "__main__":`' in err
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_to_the_whole_group_leaves_the_job_its_grace(python, number):
+    program = python({"app.py": f"{TASKS}{GUARD}asyncio.run(serve())"}, "app.py")
+    program.stderr.readline()
+    os.killpg(program.pid, number)
+    assert program.communicate(timeout=PATIENCE) == ("finished\n", "")
+
+
+async def test_a_process_does_not_outlive_a_scheduler_that_is_killed(python):
+    program = python({"app.py": f"{TASKS}{GUARD}asyncio.run(serve())"}, "app.py")
+    pid = int(program.stderr.readline())
+    program.kill()
+    await until(lambda: is_gone(pid))
