@@ -69,12 +69,13 @@ def _claim(flow: Flow, wish: Wish, token: str) -> Grant:
     if flow.lane(name).get("paused") or not flow.lane(name)[QUEUED]:
         return grant
     lane: Any = flow.change_lane(name)
-    flow.queues.flush()
+    flow.queues.survey([queue := f"lane:{name}"])
     if wish["awaited_only"]:
-        jobs = flow.queues.oldest(f"lane:{name}", wish["count"], latest=-1)
+        jobs = flow.queues.oldest(queue, wish["count"], latest=-1)
     else:  # There is one frontier, which all workers share.
         turn = lane if flow.rules["frontier"] else grant["turn"]
-        jobs, grant["reserved"] = flow.queues.pick(f"lane:{name}", wish["count"], turn)
+        ((jobs, reserved),) = flow.queues.pick({queue: (wish["count"], turn)})
+        grant["reserved"] = [job["id"] for job in reserved]
     flow.gates.load(jobs)
     waited = size = 0
     for job in jobs:
@@ -91,7 +92,7 @@ def _claim(flow: Flow, wish: Wish, token: str) -> Grant:
 
 
 def _start(flow: Flow, job: Row, token: str) -> bool:
-    flow.queues.leave(job, "lane:" + job["lane"])
+    flow.queues.serve(job)
     if "gates" in job:
         if job.get("deadline", flow.now) < flow.now:
             flow.gates.leave(job)  # It only starts in order to die, which needs no permit.

@@ -79,7 +79,7 @@ class Flow:
     def offer(self, job: Row, again: bool, rank: int | None = None) -> None:
         if "gates" not in job or self.gates.promise(job, again, rank):
             self.move(job, QUEUED)
-            self.queues.join(job, "lane:" + job["lane"])
+            self.queues.join(job)
         else:
             self.move(job, BLOCKED)
 
@@ -202,7 +202,7 @@ class Flow:
     def _detach(self, job: Row) -> bool:
         """Take a job out of its queue or gate, and say whether it had a place in a queue."""
         if queued := job.get("state") == QUEUED:
-            self.queues.leave(job, "lane:" + job["lane"])
+            self.queues.leave(job)
         placed = queued or "parked" in job
         self.gates.leave(job)
         return placed

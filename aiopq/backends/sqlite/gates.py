@@ -82,8 +82,8 @@ class Gates:
     def leave(self, job: Row) -> None:
         """Take a waiting job out of its gates' books."""
         if "parked" in job:
-            tally(self.get(name := job.pop("parked")).parked, job["lane"], -1)
-            self._queues.leave(job, f"gate:{name}")
+            self._queues.leave(job)
+            self._unpark(job)
         elif "rank" in job:
             rank = job.pop("rank")
             for name in job["gates"]:
@@ -91,21 +91,32 @@ class Gates:
 
     def review(self, budget: int) -> Iterator[tuple[Row, int | None]]:
         """Take out the parked jobs for which there is room, each with any rank it has earned."""
-        if waited_at := [name for name, gate in self._gates.items() if gate.parked]:
-            self._queues.flush()
-        for name in waited_at:
-            if room := min(self._may_pass(name), budget):
-                jobs, reserved = self._queues.pick(f"gate:{name}", room, self._gates[name].turn)
-                budget -= len(jobs)
-                for job in jobs:
-                    self.leave(job)
-                    yield job, UNBEATABLE if job["id"] in reserved else None
+        if not (rooms := self._open_gates()):
+            return
+        wishes = {}
+        for name, room in rooms.items():
+            if count := min(room, budget):
+                wishes[f"gate:{name}"] = count, self._gates[name].turn.copy()
+                budget -= count
+        shared: set[str] = set()
+        picks = zip(rooms, wishes.values(), self._queues.pick(wishes), strict=False)
+        for name, (count, turn), (jobs, reserved) in picks:
+            if name in shared and self._may_pass(name) < count:
+                continue  # A job from another gate has taken room here. The next review goes on.
+            self._gates[name].turn = turn
+            unbeatable = {job["id"] for job in reserved}
+            for job in jobs:
+                self._queues.serve(job)
+                self._unpark(job)
+                shared.update(job["gates"])
+                yield job, UNBEATABLE if job["id"] in unbeatable else None
 
     def save(self) -> None:
         """Save each gate with the time of its next review, or forget one that has gone idle."""
+        open_gates = self._open_gates()
         for name, gate in self._gates.items():
             due = gate.next_change(self._now, anyone_waits=bool(gate.parked))
-            if self._may_pass(name):
+            if name in open_gates:
                 due = self._now
             value = None
             if due or gate.held or gate.parked or gate.promises:
@@ -119,6 +130,12 @@ class Gates:
                     "recent": gate.recent,
                 }
             self._ledger.save_record("gates", name, value, int(due) if due else None)
+
+    def _open_gates(self) -> dict[str, int]:
+        """How many parked jobs may pass each gate, where any may."""
+        if waited_at := [name for name, gate in self._gates.items() if gate.parked]:
+            self._queues.survey(f"gate:{name}" for name in waited_at)
+        return {name: room for name in waited_at if (room := self._may_pass(name))}
 
     def _may_pass(self, name: str) -> int:
         gate = self._gates[name]
@@ -138,7 +155,10 @@ class Gates:
     def _park(self, job: Row, name: str) -> None:
         tally(self._gates[name].parked, job["lane"], 1)
         job["parked"] = name
-        self._queues.join(job, f"gate:{name}")
+        self._queues.join(job)
+
+    def _unpark(self, job: Row) -> None:
+        tally(self.get(job.pop("parked")).parked, job["lane"], -1)
 
 
 def _parse_promise(text: str) -> tuple[int, str]:

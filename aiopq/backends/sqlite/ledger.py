@@ -1,7 +1,7 @@
 """What one transaction has read and changed. Changes go out together, in a few statements."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import filterfalse
 from operator import itemgetter
 from typing import Any
@@ -50,8 +50,11 @@ class Ledger:
 
     def select(self, statement: str, *values: Any, order: Callable[[Row], Any]) -> list[Row]:
         """Jobs by an index. Only what is flushed is found."""
-        found = sorted(self.tables.rows(statement, *values), key=order)
-        return list(filter(None, map(self.jobs.setdefault, map(_id, found), found)))
+        return sorted(self.adopt(self.tables.rows(statement, *values)), key=order)
+
+    def adopt(self, found: list[Row]) -> Iterator[Row]:
+        """A job that has been read before stays the same object."""
+        return filter(None, map(self.jobs.setdefault, map(_id, found), found))
 
     def add(self, job: Row, body: bytes) -> None:
         job["number"] = self.next("place")

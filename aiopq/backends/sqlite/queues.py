@@ -1,15 +1,17 @@
 """Queues: joining, leaving, and who is next. A queue is a lane's or a gate's."""
 
 from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Mapping
 
 from aiopq.backends.durable.wire import Row, Rules, Turn
 from aiopq.backends.sqlite.ledger import Ledger
-from aiopq.backends.sqlite.shelves import arrival, level_of
+from aiopq.backends.sqlite.plan import Plan
+from aiopq.backends.sqlite.shelves import EARLIEST, LATEST, Line, arrival, line_of
 from aiopq.backends.sqlite.tables import as_json
 
-EARLIEST, LATEST = -(2**62), 2**62
+_FEW_LINES = 8
 
-LineName = tuple[str, int, str]  # Queue, level and tenant
+Pick = tuple[list[Row], list[Row]]  # Who is next, and those of them that have a reserved turn
 
 
 class Queues:
@@ -17,64 +19,73 @@ class Queues:
         self._ledger = ledger
         self._tables = ledger.tables
         self._rules = rules
-        self._growth: dict[LineName, int] = defaultdict(int)
-        self._served: dict[LineName, int] = {}
+        self._growth: dict[Line, int] = defaultdict(int)
+        self._served: dict[Line, int] = {}
+        # The level, turn, tenant and size of every line, of the queues that have few.
+        self._surveyed: dict[str, list[tuple[int, int, str, int]]] = {}
 
-    def join(self, job: Row, queue: str) -> None:
-        self._growth[queue, level_of(job), job.get("tenant", "")] += 1
+    def join(self, job: Row) -> None:
+        self._growth[line_of(job)] += 1
 
-    def leave(self, job: Row, queue: str) -> None:
-        self._growth[queue, level_of(job), job.get("tenant", "")] -= 1
+    def leave(self, job: Row) -> None:
+        self._growth[line_of(job)] -= 1
+
+    def serve(self, job: Row) -> None:
+        """The job leaves because its turn has come, and its tenant goes to the back."""
+        self._growth[line := line_of(job)] -= 1
+        self._served[line] = self._ledger.next("turn")
 
     def flush(self) -> None:
-        """Make all that has joined or left visible to `pick`."""
         if not self._growth:
             return
         self._ledger.flush_jobs()
-        growth, served = self._growth.items(), self._served
-        changes = [(*line, by, -served.get(line, 0) or self._turn()) for line, by in growth]
+        growth, served, turn = self._growth.items(), self._served, self._ledger.next
+        changes = [(*line, by, -served.get(line, 0) or turn("turn")) for line, by in growth]
         self._tables.apply("change_lines", changes)
         self._tables.apply("drop_empty_lines", [line for line, by in growth if by <= 0])
         self._growth.clear()
+        self._surveyed.clear()
         served.clear()
 
+    def survey(self, queues: Iterable[str]) -> None:
+        """Make all that has joined or left visible, and look at these queues in one go."""
+        self.flush()
+        found = self._tables.json("first_lines", as_json(list(queues)), _FEW_LINES + 1)
+        self._surveyed = {it: sorted(lines) for it, lines in found if len(lines) <= _FEW_LINES}
+
     def levels(self, queue: str) -> list[int]:
+        if (lines := self._surveyed.get(queue)) is not None:
+            return sorted({line[0] for line in lines}, reverse=True)
         return sorted(self._tables.json("levels", queue), reverse=True)
+
+    def ring(self, queue: str, level: int, count: int) -> dict[str, int]:
+        """The first tenants to have a turn, with the sizes of their lines."""
+        if (lines := self._surveyed.get(queue)) is not None:
+            return {tenant: size for at, _, tenant, size in lines if at == level}
+        ring = sorted(self._tables.json("ring", queue, level, count))
+        return {tenant: size for _, tenant, size in ring}
 
     def oldest(self, queue: str, count: int, latest: int = LATEST) -> list[Row]:
         return self._ledger.select("shelved", queue, EARLIEST, latest, count, order=arrival)
 
-    def pick(self, queue: str, count: int, turn: Turn) -> tuple[list[Row], list[str]]:
-        """Who is next, and the ids of those that have a reserved turn. They stay in the queue."""
+    def pick(self, wishes: Mapping[str, tuple[int, Turn]]) -> list[Pick]:
+        """So many jobs of each queue. They stay in it until they are served."""
         if self._rules["frontier"]:
-            return self._pick_by_frontier(queue, count, turn), []
-        plan, reserved = _Plan(self, queue, count, turn).make(self._rules["period"])
-        wanted, lines = Counter(plan), {}
-        for level in {level for level, _ in wanted}:
-            tenants = {tenant: most for (at, tenant), most in wanted.items() if at == level}
-            found = self._ledger.select(
-                "heads_of_lines",
-                queue,
-                level,
-                as_json(list(tenants)),
-                max(tenants.values()),
-                order=arrival,
-            )
-            lines.update({(level, tenant): list[Row]() for tenant in tenants})
-            for job in reversed(found):
-                lines[level, job.get("tenant", "")].append(job)
-        for line in reversed(dict.fromkeys(reversed(plan))):  # In the order of their last turns
-            self._served[queue, *line] = self._turn()
-        jobs = [lines[line].pop() for line in plan]
-        return jobs, [jobs[index]["id"] for index in reserved]
+            return [(self._pick_by_frontier(queue, *it), []) for queue, it in wishes.items()]
+        plans = [Plan(self, queue, *it, self._rules["period"]) for queue, it in wishes.items()]
+        heads = self._heads(Counter([line for plan in plans for line in plan.lines]))
+        picks = ([heads[line].pop() for line in plan.lines] for plan in plans)
+        return [(jobs, jobs[plan.reserved]) for jobs, plan in zip(picks, plans, strict=True)]
 
-    def ring(self, queue: str, level: int, count: int) -> dict[str, int]:
-        """The first tenants to have a turn, with the sizes of their lines."""
-        lines = sorted(self._tables.json("ring", queue, level, count))
-        return {tenant: size for _, tenant, size in lines}
-
-    def _turn(self) -> int:
-        return self._ledger.next("turn")
+    def _heads(self, wanted: Mapping[Line, int]) -> dict[Line, list[Row]]:
+        """The first jobs of each line, backwards."""
+        alike, heads = defaultdict[int, list[Line]](list), {}
+        for line, count in wanted.items():
+            alike[count].append(line)
+        for count, lines in alike.items():  # A statement can only have one limit.
+            for at, jobs in self._tables.json("heads_of_lines", as_json(lines), count):
+                heads[lines[at]] = sorted(self._ledger.adopt(jobs), key=arrival, reverse=True)
+        return heads
 
     def _pick_by_frontier(self, queue: str, count: int, turn: Turn) -> list[Row]:
         """The oldest jobs form the frontier, which empties by priority before others move in."""
@@ -88,78 +99,3 @@ class Queues:
                 frontier.append(oldest.popleft())
             jobs += sorted(frontier, key=lambda job: (min(arrival(job), 0), -job["priority"]))
         return jobs[:count]
-
-
-class _Plan:
-    """Works out from the lines' sizes alone which line each start goes to.
-
-    The highest level goes first. For reserved turns a cursor walks down the levels and wraps.
-    """
-
-    def __init__(self, queues: Queues, queue: str, count: int, turn: Turn) -> None:
-        self._queues = queues
-        self._queue = queue
-        self._count = count
-        self._turn = turn
-        self._levels = queues.levels(queue)
-        self._rings: dict[int, tuple[deque[str], dict[str, int]]] = {}
-        self._lines: list[tuple[int, str]] = []
-        self._oldest: list[Row] | None = None
-
-    def make(self, period: int) -> tuple[list[tuple[int, str]], range]:
-        """The level and tenant of each start, and the positions of the reserved turns."""
-        lines, levels, before = self._lines, self._levels, self._turn.get("starts", 0)
-        while levels and (most := self._count - len(lines)) > 0:
-            if period and len(levels) > 1:
-                if not (usual := -(before + len(lines) + 1) % period) and self._reserve():
-                    continue
-                most = min(most, usual or 1)
-            if not self._serve(levels[0], most):
-                del levels[0]
-        self._turn["starts"] = before + len(lines)
-        return lines, range(-(before + 1) % period, len(lines), period) if period else range(0)
-
-    def _reserve(self) -> bool:
-        cursor = self._turn.get("cursor", LATEST)
-        for level in sorted(self._levels, key=lambda level: level >= cursor):
-            if level % 2:
-                served = self._serve_oldest(level)
-            else:
-                served = level != self._turn.get("last") and self._serve(level)
-            if served:
-                self._turn["cursor"] = level
-                return True
-        return False
-
-    def _serve(self, level: int, most: int = 1) -> bool:
-        """Give the next tenant a start or, if it is the only one, up to `most`."""
-        tenants, sizes = self._rings.get(level) or self._ring(level)
-        if not tenants:
-            return False
-        tenant = tenants.popleft()
-        starts = 1 if tenants else min(sizes[tenant], most)
-        sizes[tenant] -= starts
-        if sizes[tenant]:
-            tenants.append(tenant)
-        self._lines += [(level, tenant)] * starts
-        self._turn["last"] = level
-        return True
-
-    def _serve_oldest(self, level: int) -> bool:
-        """A demoted job gets a reserved turn only as the oldest of all."""
-        if self._oldest is None:
-            self._oldest = self._queues.oldest(self._queue, 1)
-        tenant = self._oldest[0].get("tenant", "")
-        if level_of(self._oldest[0]) != level or (level, tenant) in self._lines:
-            return False
-        tenants, sizes = self._rings.get(level) or self._ring(level)
-        if tenant in sizes:
-            tenants.remove(tenant)
-        tenants.appendleft(tenant)
-        sizes.setdefault(tenant, 1)
-        return self._serve(level)
-
-    def _ring(self, level: int) -> tuple[deque[str], dict[str, int]]:
-        sizes = self._queues.ring(self._queue, level, self._count)
-        self._rings[level] = deque(sizes), sizes
-        return self._rings[level]

@@ -7,8 +7,7 @@ from orjson import loads
 
 from aiopq.backends.durable.wire import Census, LaneCensus, Row, Stored
 from aiopq.backends.port import Query
-from aiopq.backends.sqlite.queues import EARLIEST, LATEST
-from aiopq.backends.sqlite.shelves import LEASES, filed_as, priority_of
+from aiopq.backends.sqlite.shelves import EARLIEST, LATEST, LEASES, filed_as, priority_of
 from aiopq.backends.sqlite.tables import Tables, as_json
 from aiopq.jobs.census import LARGEST_GROUPS
 from aiopq.jobs.states import RUNNING, STATES
@@ -83,7 +82,7 @@ def _survey(tables: Tables, lane: LaneCensus, queue: str, now: int) -> None:
     firsts = [job for at in (EARLIEST, 0) for job in tables.rows("shelved", queue, at, LATEST, 1)]
     lane["oldest_ready"] = min(job["ready"] for job in firsts)
     ((_, tenant, _),) = tables.json("ring", queue, max(levels), 1)
-    (top,) = tables.rows("heads_of_lines", queue, max(levels), as_json([tenant]), 1)
+    ((_, (top,)),) = tables.json("heads_of_lines", as_json([(queue, max(levels), tenant)]), 1)
     lane["top_ready"] = top["ready"]
     lane["lines"] = [
         (priority_of(level), tenant, size, ready)

@@ -7,11 +7,15 @@ from aiopq.jobs.record import PLACES
 from aiopq.jobs.states import CANCELLED, DONE, QUEUED, RETRYING, RUNNING, SCHEDULED, State
 
 TIMERS, LEASES, RETIRED = "timers", "leases", "retired"  # The shelves that are no queues
+EARLIEST, LATEST = -(2**62), 2**62  # Of all positions
+
+Line = tuple[str, int, str]  # Queue, level and tenant
 
 
-def level_of(job: Row) -> int:
-    """Twice the priority, less one for a demoted job."""
-    return 2 * job["priority"] - ("demoted" in job)
+def line_of(job: Row) -> Line:
+    """That of a queued or a parked job. A level is twice the priority, less one if demoted."""
+    queue = "gate:" + job["parked"] if "parked" in job else "lane:" + job["lane"]
+    return queue, 2 * job["priority"] - ("demoted" in job), job.get("tenant", "")
 
 
 def priority_of(level: int) -> int:
@@ -32,8 +36,8 @@ def columns_of(job: Row) -> tuple[object, ...]:
     state = job["state"]
     shelf: str | None
     if state == QUEUED or "parked" in job:
-        shelf = "lane:" + job["lane"] if state == QUEUED else "gate:" + job["parked"]
-        level, position = level_of(job), arrival(job)
+        shelf, level, _ = line_of(job)
+        position = arrival(job)
     elif "token" in job:
         shelf, level, position = LEASES, None, job["lease"]
     elif state in (SCHEDULED, RETRYING):

@@ -91,14 +91,22 @@ SELECT json_group_array(level) FROM walk WHERE level IS NOT NULL
 SELECT json_group_array(json_array(turn, tenant, size))
 FROM (SELECT turn, tenant, size FROM aiopq_lines_$app WHERE queue = ? AND level = ? ORDER BY turn LIMIT ?)
 
+-- name: first_lines
+SELECT json_group_array(json_array(value, json((
+    SELECT json_group_array(json_array(level, turn, tenant, size))
+    FROM (SELECT * FROM aiopq_lines_$app WHERE queue = wanted.value LIMIT ?2)
+))))
+FROM json_each(?1) AS wanted
+
 -- name: heads_of_lines
-SELECT group_concat((
+SELECT '[' || group_concat('[' || key || ',[' || (
     SELECT group_concat(record) FROM (
         SELECT record FROM aiopq_jobs_$app INDEXED BY aiopq_in_line_$app
-        WHERE shelf = ?1 AND level = ?2 AND tenant = wanted.value ORDER BY position LIMIT ?4
+        WHERE shelf = line.value->>0 AND level = line.value->>1 AND tenant = line.value->>2
+        ORDER BY position LIMIT ?2
     )
-))
-FROM json_each(?3) AS wanted
+) || ']]') || ']'
+FROM jsonb_each(?1) AS line
 
 -- name: change_lines
 -- A negative turn is that of a line that has just been served. The others only count for a new line.

@@ -7,8 +7,7 @@ from aiopq.backends.durable.wire import SUSPECTS_GATE, Row, Upkeep
 from aiopq.backends.sqlite.flow import Flow, set_gates
 from aiopq.backends.sqlite.inserts import first_lost
 from aiopq.backends.sqlite.outcomes import set_attempt
-from aiopq.backends.sqlite.queues import EARLIEST, LATEST
-from aiopq.backends.sqlite.shelves import LEASES, TIMERS
+from aiopq.backends.sqlite.shelves import EARLIEST, LATEST, LEASES, TIMERS
 from aiopq.backends.sqlite.tables import as_json
 from aiopq.jobs.states import DEAD, DONE, RUNNING
 
