@@ -1,5 +1,6 @@
 """How a task asks for retries, and how a running one steers them."""
 
+import math
 import random
 import re
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ from typing import Any
 from aiopq import checks
 from aiopq.checks import Duration
 from aiopq.errors import Error
+
+_LONGEST_HEADER_DELAY = 86400.0
 
 
 @dataclass(frozen=True)
@@ -69,19 +72,23 @@ class RetryAfter(Error):
 
     Args:
         when: A duration, an aware instant, or the text of a `Retry-After` header.
-            A header that is missing (None) or unreadable means the usual backoff.
+            A header that is missing (None) or unreadable means the usual backoff,
+            and one that asks for more than a day gets a day.
     """
 
     def __init__(self, when: Duration | datetime | str | None) -> None:
         super().__init__(when)
+        self._longest = math.inf
         if isinstance(when, str):
-            when = _parse_header(when)
-        self._when = None if when is None else checks.seconds_or_instant("RetryAfter", when)
+            self._when, self._longest = _parse_header(when), _LONGEST_HEADER_DELAY
+        else:
+            self._when = None if when is None else checks.seconds_or_instant("RetryAfter", when)
 
     def delay(self, epoch: float) -> float | None:
-        if isinstance(self._when, datetime):
-            return max(self._when.timestamp() - epoch, 0)
-        return self._when
+        when = self._when
+        if isinstance(when, datetime):
+            when = max(when.timestamp() - epoch, 0)
+        return None if when is None else min(when, self._longest)
 
 
 def _parse_header(text: str) -> datetime | float | None:
@@ -90,9 +97,9 @@ def _parse_header(text: str) -> datetime | float | None:
 
     try:
         if re.fullmatch(r"\s*\d+(\.\d+)?\s*", text):
-            return checks.seconds("Retry-After", float(text))
+            return float(text)
         when = parsedate_to_datetime(text)
         # HTTP dates are always in GMT.
-        return checks.instant("Retry-After", when if when.tzinfo else when.replace(tzinfo=UTC))
+        return when if when.tzinfo else when.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
         return None

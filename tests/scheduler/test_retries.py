@@ -31,7 +31,7 @@ async def gaps_between_attempts(retry, error=ValueError, jobs=1):
 
     async with scheduler.testing(NOON) as clock:
         await fail.submit_many((n,) for n in range(jobs))
-        await clock.advance(timedelta(days=1))
+        await clock.advance(timedelta(days=2))
     return [[(b - a).total_seconds() for a, b in pairwise(times)] for times in attempts]
 
 
@@ -152,3 +152,13 @@ async def test_thousands_of_attempts_do_not_overflow_the_backoff():
 async def test_retry_after_sets_the_time_whatever_the_cap(when, gap):
     retry = Retry(attempts=2, base=5, cap=10, jitter=False)
     assert await gaps_between_attempts(retry, aiopq.RetryAfter(when)) == [[gap]]
+
+
+@pytest.mark.parametrize(
+    ("when", "days"),
+    [("864000", 1), ("9" * 400, 1), ("Fri, 31 Dec 9999 23:59:59 GMT", 1), (timedelta(days=2), 2)],
+    ids=["ten days", "endless digits", "far date", "no header"],
+)
+async def test_a_header_can_put_a_retry_off_for_a_day_at_most(when, days):
+    gaps = await gaps_between_attempts(Retry(attempts=2), aiopq.RetryAfter(when))
+    assert gaps == [[days * 86400]]
