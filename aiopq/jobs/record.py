@@ -59,41 +59,51 @@ class Definition:
 
 
 class Extras:
-    """All that most jobs do without. The defaults live on the class, and cost a job nothing."""
+    """All that most jobs do without. Times are on the scheduler's clock.
 
-    # As submitted. Times are on the scheduler's clock.
+    A default on the class costs nothing until it is read, but is slow to read. So the fields
+    that are read for every job with extras are set in `__init__`.
+    """
+
+    def __init__(self) -> None:
+        # As submitted.
+        self.timed = False  # It has a time to start or to expire.
+        self.timeout: float | None = None
+        self.key: str | None = None
+        self.after: tuple[Record | str, ...] = ()
+        self.gates: tuple[GateName, ...] = ()
+        self.carried: Mapping[str, Any] | None = None
+        self.detached = False  # It starts a trace of its own.
+        # While it waits.
+        self.place: int | None = None  # Its number in the order of arrival, if not the job's own
+        self.ready: float | None = None  # When it arrived, if not when it was submitted
+        self.deadline: float | None = None
+        self.demoted = False
+        self.depth = 0  # How many jobs, each awaiting the next, lead to this one
+        self.rank: int | None = None  # That of its promises
+        self.parked_at: GateName | None = None
+        # While it runs.
+        self.holds: tuple[GateName, ...] = ()
+        self.interrupted: Reason | None = None
+        self.unusable: tuple[Reason, Exception] | None = None  # Why it cannot run here
+
+    # As submitted.
     delay: float | None = None
     at: float | None = None  # Seconds since the epoch, as is `expires_at`
     expires_in: float | None = None
     expires_at: float | None = None
-    timeout: float | None = None
-    key: str | None = None
     debounce: float | None = None
-    after: tuple[Record | str, ...] = ()
-    gates: tuple[GateName, ...] = ()
-    carried: Mapping[str, Any] | None = None
     trace: SpanContext | None = None  # That of its send span
-    detached: bool = False  # It starts a trace of its own.
 
     # While it waits.
-    place: int | None = None  # Its number in the order of arrival, if not the job's own number
-    ready: float | None = None  # When it arrived, if not when it was submitted
     due: float | None = None
-    deadline: float | None = None
-    demoted: bool = False
-    depth: int = 0  # How many jobs, each awaiting the next, lead to this one
-    waiter: str | None = None  # The id of the last of them
+    waiter: str | None = None  # The id of the job that awaits it
     timer: Timer | None = None
-    rank: int | None = None  # That of its promises
-    parked_at: GateName | None = None
 
     # While it runs.
-    holds: tuple[GateName, ...] = ()
     progress: Progress | None = None
-    interrupted: Reason | None = None
     span: Any = None  # That of its latest attempt
     trace_root: SpanContext | None = None
-    unusable: tuple[Reason, Exception] | None = None  # Why a stored job cannot run here
 
     # Afterwards.
     error: str | None = None
@@ -102,12 +112,9 @@ class Extras:
     missing: bool = False
     unreadable: str | None = None  # Why a stored result cannot be given out
 
-    def is_expired(self, now: float) -> bool:
-        return self.deadline is not None and now > self.deadline
-
 
 NO_EXTRAS = Extras()
-_AS_SUBMITTED = ("expires_in", "timeout", "key", "after", "gates", "carried", "trace")
+_AS_SUBMITTED = ("timed", "expires_in", "timeout", "key", "after", "gates", "carried", "trace")
 
 
 class Record:
@@ -223,5 +230,5 @@ def level_of(job: Record) -> float:
 
 
 def ready_since(job: Record) -> float:
-    ready = job.more.ready
-    return job.submitted if ready is None else ready
+    extras = job.extras
+    return job.submitted if extras is None or extras.ready is None else extras.ready

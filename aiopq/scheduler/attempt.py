@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from aiopq.backends.port import Feed
 from aiopq.jobs.decide import Verdict, decide, put_back
-from aiopq.jobs.record import Record
+from aiopq.jobs.record import NO_EXTRAS, Record
 from aiopq.jobs.states import DEAD, RUNNING, Reason
 from aiopq.scheduler.current import RunningJob
 from aiopq.scheduler.processes import HAS_CPU, with_cpu
@@ -35,10 +35,10 @@ class Attempts:
             self._engine.supervisor.note_failure("telemetry", error)
 
     def run(self, job: Record) -> Awaitable[Any]:
-        more = job.more
+        more = job.extras or NO_EXTRAS
         if more.interrupted:
             raise asyncio.CancelledError
-        if more.deadline is not None and more.is_expired(job.started):
+        if more.deadline is not None and job.started > more.deadline:
             more.unusable = "expired", _too_late(job.started - more.deadline, more.error)
         if more.unusable:
             raise more.unusable[1]
@@ -105,10 +105,9 @@ class Attempts:
 
     def _call(self, job: Record) -> Awaitable[Any]:
         function: Callable[..., Awaitable[Any]] = job.definition.call
-        kwargs = job.kwargs or {}
         if not self._core.middleware:
-            return function(*job.args, **kwargs)
-        call = partial(function, *job.args, **kwargs)
+            return function(*job.args, **job.kwargs) if job.kwargs else function(*job.args)
+        call = partial(function, *job.args, **job.kwargs or {})
         view = RunningJob(job)
         for wrap in reversed(self._core.middleware):
             call = partial(wrap, view, lambda _job=None, inner=call: inner())

@@ -108,19 +108,21 @@ class Intake:
                 continue
             elif name == "key":
                 extras.key = value
-            elif name == "delay":
-                extras.delay, extras.detached = value, value > 0
             elif name == "after":
                 extras.after = self._own_jobs(value)
-            elif name == "at":
-                extras.at = value.timestamp()
-                extras.detached = value.timestamp() > self._core.backend.epoch()
-            elif name == "debounce":
-                _debounce(job, options.get("key"), value)
-            elif isinstance(value, datetime):
-                extras.expires_at = value.timestamp()
             else:
-                extras.expires_in = value
+                extras.timed = True
+                if name == "delay":
+                    extras.delay, extras.detached = value, value > 0
+                elif name == "at":
+                    extras.at = value.timestamp()
+                    extras.detached = value.timestamp() > self._core.backend.epoch()
+                elif name == "debounce":
+                    _debounce(job, options.get("key"), value)
+                elif isinstance(value, datetime):
+                    extras.expires_at = value.timestamp()
+                else:
+                    extras.expires_in = value
 
     def _own_jobs(self, jobs: tuple[Record | str, ...]) -> tuple[Record | str, ...]:
         for job in jobs:

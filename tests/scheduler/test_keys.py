@@ -128,6 +128,14 @@ async def test_five_debounced_submits_make_one_run_with_the_last_arguments(sched
     assert len(await scheduler.jobs()) == 1
 
 
+async def test_a_debounced_job_has_the_timeout_of_its_last_submit(scheduler):
+    hold = Holder(scheduler).task.options(key="k", debounce=0.01)
+    async with paused(scheduler):
+        job = await hold.options(timeout=3600).submit()
+        await hold.options(timeout=0.01).submit()
+    assert (await failure_of(job)).reason == "timeout"
+
+
 async def test_a_debounced_submit_puts_the_run_off(scheduler):
     async def due_in(job):
         status = await job.status()

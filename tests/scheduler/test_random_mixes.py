@@ -20,6 +20,8 @@ class Mix:
     def __init__(self, scheduler, seed):
         self.scheduler = scheduler
         self.random = random.Random(seed)
+        # Where nearly all jobs are alike, gates keep no books until an odd one comes.
+        self.usual = 100 if seed >= 6 else 0
         self.jobs = {}
         self.after = {}
         self.cancelled = set()
@@ -60,7 +62,7 @@ class Mix:
             if await (job := pick(recent)).cancel():
                 self.cancelled.add(job.id)
         elif roll < 0.88:
-            await pick(recent).reprioritize(pick([-10, 0, 10]))
+            await pick(recent).reprioritize(pick([-10, 0, 10] + [0] * self.usual))
         elif roll < 0.92:
             await pick([self.scheduler.pause, self.scheduler.resume])(pick(list(SLOTS)))
         else:
@@ -79,9 +81,9 @@ class Mix:
         options = self.random.choices(ways, weights=[6, 1, 2, 1, 1])[0]
         self.after[number] = [job.id for job in options.get("after", ())]
         task = pick(self.tasks).options(
-            priority=pick([-10, 0, 10]),
+            priority=pick([-10, 0, 10] + [0] * self.usual),
             tenant=pick([None, "x", "y"]),
-            lane=pick(list(SLOTS)),
+            lane=pick([*SLOTS] + ["default"] * self.usual),
             **options,
         )
         job = await task.submit(number, pick("pq"), pick([0] * 9 + [1, 2, 3]), pick([0, 1, 20]))
@@ -89,7 +91,7 @@ class Mix:
 
 
 @pytest.mark.representative
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(9))
 async def test_random_mixes_keep_every_promise(start, backend, seed, caplog):
     caplog.set_level(logging.CRITICAL, "aiopq")
     scheduler = await start(

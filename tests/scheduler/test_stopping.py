@@ -2,6 +2,7 @@ import asyncio
 import logging
 from contextlib import suppress
 from datetime import timedelta
+from itertools import pairwise
 
 import pytest
 
@@ -263,3 +264,18 @@ async def test_every_job_that_races_a_stop_is_refused_finished_or_accounted_for(
     [outcomes] = await results([submits])
     refused = [n for n, outcome in enumerate(outcomes) if isinstance(outcome, aiopq.NotRunning)]
     assert sorted(starts + refused + [letter.args[0] for letter in letters]) == list(range(20))
+
+
+async def test_the_host_runs_while_a_stop_turns_a_backlog_into_letters():
+    scheduler = aiopq.Scheduler(workers=0)
+    echo = echo_task(scheduler)
+    await scheduler.start()
+    jobs = await echo.submit_many([()] * 3000)
+    jobs.append(await echo.options(after=jobs[0]).submit())
+    stop, seen = asyncio.ensure_future(scheduler.stop(grace=0)), [0]
+    while not stop.done():
+        await asyncio.sleep(0)
+        seen.append((await scheduler.stats()).lanes["default"].dead)
+    assert max(after - before for before, after in pairwise(seen)) <= 500
+    letters = [(letter.id, letter.reason) for letter in stop.result()]
+    assert letters == [(job.id, "shutdown") for job in jobs]

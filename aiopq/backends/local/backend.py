@@ -1,8 +1,9 @@
 """The in-memory backend's side of the port."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 from aiopq.backends import refusals
@@ -12,7 +13,7 @@ from aiopq.backends.local.flow import Flow, key_of
 from aiopq.backends.local.reading import page_of, status_of
 from aiopq.backends.port import Admission, Feed, Host, Outlook, Permits, Query
 from aiopq.jobs.decide import stranded
-from aiopq.jobs.record import Record, next_number
+from aiopq.jobs.record import Extras, Record, next_number
 from aiopq.jobs.schedule import Schedule
 from aiopq.jobs.settings import Settings
 from aiopq.jobs.states import CANCELLED, DEAD, FINAL, RUNNING
@@ -20,6 +21,7 @@ from aiopq.jobs.views import DeadLetter, Progress, Stats, Status
 from aiopq.timers.clock import Clock
 
 _SUBMITS_PER_TURN = 1000
+_LETTERS_PER_TURN = 200
 
 
 class LocalBackend:
@@ -35,14 +37,13 @@ class LocalBackend:
         self._flow = Flow(settings, clock, self._archive, host)
         self._schedules: dict[str, Schedule] = {}
         self._offset = 0.0
-        self._closed = False
+        self._job_limit = settings.job_limit
 
     def epoch(self) -> float:
         return self._clock.epoch()
 
     async def open(self) -> None:
         self._flow = Flow(self._settings, self._clock, self._archive, self._host)
-        self._closed = False
         self._archive.sweep_with(self._flow.chores)
         self._host.supervise("delays", self._flow.arrivals.run)
         self._host.supervise("chores", self._flow.chores.run)
@@ -65,29 +66,42 @@ class LocalBackend:
         return "moving" if len(arrivals) > in_vain and in_time else "stalled"
 
     async def close(self) -> list[DeadLetter]:
-        self._closed = True
-        left = sorted(self._flow.unfinished(), key=lambda job: job.number)
-        return [self._flow.bury(job, stranded(job)) for job in left]
+        self._flow.closed = True
+        left = sorted(self._flow.unfinished(), key=attrgetter("number"))
+        letters = self._strand(left[:_LETTERS_PER_TURN])
+        try:
+            for start in range(_LETTERS_PER_TURN, len(left), _LETTERS_PER_TURN):
+                await asyncio.sleep(0)
+                letters += self._strand(left[start : start + _LETTERS_PER_TURN])
+        except asyncio.CancelledError:  # The loop is ending, but no handle may be left waiting.
+            self._strand(left)
+            raise
+        return letters
 
     def offer(self, job: Record, bounded: bool) -> Record | None:
-        if job.extras and job.extras.after:
-            self.check(job)
-        return self._flow.offer(job, bounded)
+        flow, extras = self._flow, job.extras
+        if flow.closed or (lane := flow.lanes.get(job.lane)) is None:
+            return None
+        if extras:
+            if extras.after:
+                self._find_dependencies(extras)
+            if extras.key is not None and (holder := flow.merge(job, extras)):
+                return holder
+        if lane.bound_reached(job) if bounded else lane.unfinished >= self._job_limit:
+            return None
+        flow.accept(job)
+        return job
 
     def check(self, job: Record) -> None:
         if job.extras and job.extras.after:
-            job.extras.after = needed = tuple(map(self._find, job.extras.after))
-            for other in needed:
-                if other.more.missing:
-                    raise refusals.unknown_dependency(other.id)
+            self._find_dependencies(job.extras)
 
     async def admit(
         self, jobs: Sequence[Record], admission: Admission, accepted: list[Record]
     ) -> None:
         for job in jobs[len(accepted) :]:
-            if self._closed:
-                raise refusals.stopping()
-            job = self._flow.offer(job, admission.bounded) or await self._admit_later(
+            # A subclass may turn down every `offer`, in order to see each job in `check` first.
+            job = LocalBackend.offer(self, job, admission.bounded) or await self._admit_later(
                 job, admission
             )
             accepted.append(job)
@@ -134,7 +148,7 @@ class LocalBackend:
             return False
         if job.state == RUNNING:
             self._host.interrupt(job)
-        self._flow.finish(job, CANCELLED)
+        self._flow.cancel(job)
         return True
 
     async def reprioritize(self, job: Record, priority: int) -> bool:
@@ -145,10 +159,12 @@ class LocalBackend:
         return True
 
     async def replay(self, job_id: str) -> Record:
+        if self._flow.closed:
+            raise refusals.stopping()
         dead = self._archive.dead.get(job_id)
         if dead is None or (letter := dead.more.letter) is None:
             raise refusals.no_letter(job_id)
-        if dead.more.key is not None and (holder := self._flow.keys.get(key_of(dead))):
+        if dead.more.key is not None and (holder := self._flow.keys.get(key_of(dead, dead.more))):
             raise refusals.key_taken(job_id, holder.id)
         needed = [other for other in map(self._find, dead.more.after) if not other.more.missing]
         for other in needed:
@@ -156,8 +172,8 @@ class LocalBackend:
                 raise refusals.dependency_lost(job_id, other.id)
         job = dead.again()
         job.args, job.kwargs = letter.args, letter.kwargs
-        job.number, job.known_id = dead.number, job_id
         extras = job.extend()
+        extras.place, job.number, job.known_id = job.number, dead.number, job_id
         extras.after, extras.expires_in = tuple(needed), None
         self._archive.remove_dead(job_id)
         self._flow.accept(job)
@@ -218,20 +234,33 @@ class LocalBackend:
 
     async def _admit_later(self, job: Record, admission: Admission) -> Record:
         flow, wait = self._flow, admission.wait
+        if flow.closed:
+            raise refusals.stopping()
         bound = flow.lanes[job.lane].bound_reached(job) if admission.bounded else "max_jobs"
         assert bound
         if wait == 0 or not admission.bounded:
             raise refusals.full(job, self._settings, bound)
         try:
             async with self._clock.timeout(wait), flow.lanes[job.lane].reservation(job):
-                if holder := flow.merge(job):
+                if holder := flow.merge(job, job.more):
                     return holder
-                if not job.known_id:
-                    job.number = next_number()  # Others have arrived while it waited.
+                if job.known_id:  # Others have arrived while it waited.
+                    job.extend().place = next_number()
+                else:
+                    job.number = next_number()
                 flow.accept(job)
                 return job
         except TimeoutError:
             raise refusals.full(job, self._settings, bound) from None
+
+    def _strand(self, jobs: Iterable[Record]) -> list[DeadLetter]:
+        return [self._flow.bury(job, stranded(job)) for job in jobs if job.state not in FINAL]
+
+    def _find_dependencies(self, extras: Extras) -> None:
+        extras.after = needed = tuple(map(self._find, extras.after))
+        for other in needed:
+            if other.more.missing:
+                raise refusals.unknown_dependency(other.id)
 
     def _find(self, job: Record | str) -> Record:
         """The job that goes by this id now: after a replay, that is not the old handle's."""

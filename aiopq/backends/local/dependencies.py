@@ -1,6 +1,6 @@
 """Which jobs wait for which."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from aiopq.jobs.record import Record
 
@@ -12,11 +12,9 @@ class Dependencies:
         self.awaited_by: dict[Record, dict[Record, None]] = {}
         self.awaiting: dict[Record, dict[Record, None]] = {}
 
-    def link(self, job: Record, dependencies: Iterable[Record]) -> None:
-        for dependency in dependencies:
-            dependency.extend()  # Only a job with extras looks for dependents when it is done.
-            self.awaited_by.setdefault(dependency, {})[job] = None
-            self.awaiting.setdefault(job, {})[dependency] = None
+    def link(self, job: Record, dependency: Record) -> None:
+        self.awaited_by.setdefault(dependency, {})[job] = None
+        self.awaiting.setdefault(job, {})[dependency] = None
 
     def unlink(self, job: Record) -> None:
         for dependency in self.awaiting.pop(job, ()):
@@ -26,12 +24,13 @@ class Dependencies:
         """Return the jobs for which this was the last one to wait for."""
         free = []
         for job in self.awaited_by.pop(dependency):
-            del self.awaiting[job][dependency]
-            if not self.awaiting[job]:
+            others = self.awaiting[job]
+            del others[dependency]
+            if not others:
                 del self.awaiting[job]
                 free.append(job)
         return free
 
     def fail(self, dependency: Record) -> Collection[Record]:
         """Return the jobs that can never run now. They go on waiting until they are unlinked."""
-        return self.awaited_by.pop(dependency, ())
+        return self.awaited_by.pop(dependency)

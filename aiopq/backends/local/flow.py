@@ -16,6 +16,7 @@ from aiopq.jobs.record import DEBOUNCE_PATIENCE, Extras, Record, id_of, level_of
 from aiopq.jobs.settings import Settings
 from aiopq.jobs.states import (
     BLOCKED,
+    CANCELLED,
     DEAD,
     DONE,
     FINAL,
@@ -32,8 +33,8 @@ from aiopq.timers.heap import Callbacks, Timer
 Key = tuple[str, str | None, str | None]
 
 
-def key_of(job: Record) -> Key:
-    return job.definition.name, job.tenant, job.more.key
+def key_of(job: Record, extras: Extras) -> Key:
+    return job.definition.name, job.tenant, extras.key
 
 
 class Flow:
@@ -52,14 +53,10 @@ class Flow:
         self.keys: dict[Key, Record] = {}
         self.dependencies = Dependencies()
         self.gates = Gates(
-            host.limits,
-            settings.policy,
-            clock,
-            self.arrivals,
-            self.chores,
-            self._queue,
+            host.limits, self.lanes, settings.policy, clock, self.arrivals, self.chores
         )
-        self._job_limit = settings.job_limit
+        self.closed = False
+        self._now = clock.now
         self._delayed: dict[Record, Timer] = {}
 
     def unfinished(self) -> Iterator[Record]:
@@ -71,75 +68,76 @@ class Flow:
             self._delayed,
         )
 
-    def offer(self, job: Record, bounded: bool) -> Record | None:
-        """Take in a new job if there is room. Return it, or the job that has its key."""
-        if (lane := self.lanes.get(job.lane)) is None:
-            return None
-        if job.extras and (holder := self.merge(job)):
-            return holder
-        if lane.bound_reached(job) if bounded else lane.unfinished >= self._job_limit:
-            return None
-        self.accept(job)
-        return job
-
     def accept(self, job: Record) -> None:
         """Take in a new job, whether or not there is room. Its `after` holds records."""
-        now = job.submitted = self.clock.now()
+        now = job.submitted = self._now()
         lane, extras = self.lanes[job.lane], job.extras
+        lane.accepted += 1
         if job.known_id:
             self.archive.by_id[job.known_id] = job
         if extras is None:
-            lane.move(job, QUEUED, new=True)
-            lane.enqueue(job, again=False)
+            lane.occupy(job)
+            lane.enqueue(job, False)
             return
-        lane.move(job, SCHEDULED, new=True)
         if extras.key is not None:
-            self.keys[key_of(job)] = job
-        delay = extras.delay if extras.at is None else extras.at - self.clock.epoch()
-        self._set_due(extras, now + delay if delay else now)
-        if extras.after:
-            needed = [it for it in extras.after if isinstance(it, Record) and it.state != DONE]
-            for other in needed:
-                if other.state in FINAL:
-                    self.bury(job, lost_dependency(other.id, other.state))
-                    return
-            self.dependencies.link(job, needed)
+            self.keys[key_of(job, extras)] = job
+        if not (extras.timed or extras.after):
+            lane.occupy(job)
+            self._offer(job, extras, False)
+            return
+        job.state = SCHEDULED  # It has no place yet.
+        if extras.timed:
+            delay = extras.delay if extras.at is None else extras.at - self.clock.epoch()
+            self._set_due(extras, now + delay if delay else now)
+        for other in extras.after:
+            assert isinstance(other, Record)
+            if other.state not in FINAL:
+                self.dependencies.link(job, other)
+            elif other.state != DONE:
+                self.bury(job, lost_dependency(other.id, other.state))
+                return
         self._route(job, extras, now)
 
-    def merge(self, job: Record) -> Record | None:
+    def merge(self, job: Record, extras: Extras) -> Record | None:
         """Fold a submit into the job that has its key, if there is one, and return that."""
-        new = job.extras
-        if new is None or new.key is None or not (holder := self.keys.get(key_of(job))):
+        if extras.key is None or not (holder := self.keys.get(key_of(job, extras))):
             return None
-        if new.debounce is not None:
+        if extras.debounce is not None:
             if holder.state == RUNNING:
                 return None
-            self._debounce(holder, job, new.debounce)
+            self._debounce(holder, job, extras.debounce)
         if job.priority > holder.priority:
             self.promote(holder, job.priority, holder.more.depth)
         return holder
 
     def promote(self, job: Record, priority: int, depth: int) -> None:
         """Change what orders a job, wherever it waits."""
-        extras, lane = job.extend(), self.lanes[job.lane]
-        ordered = job.state == QUEUED or extras.parked_at is not None
-        only_moves = job.state == QUEUED and depth == extras.depth and not extras.gates
-        level = level_of(job)
-        if ordered and not only_moves:
-            self._detach(job)
-        extras.demoted &= priority == job.priority
-        job.priority, extras.depth = priority, depth
-        if only_moves:
-            lane.order.move(job, level, job.tenant, level_of(job))
-        elif ordered:
-            self._offer(job, extras, again=True)
+        extras, level = job.extend(), level_of(job)
+        order = self.lanes[job.lane].order if job.state == QUEUED and not extras.gates else None
+        at_gates = not order and (job.state == QUEUED or extras.parked_at is not None)
+        goes_ahead = depth != extras.depth
+        if at_gates:
+            self._detach(job, extras)
+        elif order and goes_ahead:
+            order.remove(job, level, job.tenant)
+        if priority != job.priority:
+            job.priority, extras.demoted = priority, False
+        extras.depth = depth
+        if at_gates:
+            self._offer(job, extras, True)
+            self.gates.review(extras.gates)
+        elif order and goes_ahead:
+            order.insert(job, level_of(job), job.tenant)
+        elif order:
+            order.move(job, level, job.tenant, level_of(job))
 
     def settle(self, job: Record, verdict: Verdict) -> None:
         job.attempt = verdict.attempt
         if verdict.state == DEAD:
             self.bury(job, verdict)
             return
-        extras, now = job.extend(), self.clock.now()
+        extras, now = job.extend(), self._now()
+        self._detach(job, extras)
         extras.due = now + verdict.delay
         if verdict.state == RETRYING:
             extras.error = verdict.error
@@ -150,9 +148,20 @@ class Flow:
         if verdict.state == RETRYING:
             self.host.retried(job, verdict)
 
-    def finish(self, job: Record, state: State) -> None:
-        """End a job that is done or cancelled."""
-        self._end(job, state)
+    def conclude(self, job: Record, state: State) -> None:
+        """Give a job that is nowhere its final state, and tell those that wait for it."""
+        job.finished = self._now()
+        job.args, job.kwargs = (), None
+        if extras := job.extras:
+            extras.after = ()
+            if extras.key is not None and self.keys.get(key := key_of(job, extras)) is job:
+                del self.keys[key]
+        job.conclude(state)
+        if job in self.dependencies.awaited_by:
+            self._tell_dependents(job)
+
+    def cancel(self, job: Record) -> None:
+        self._lose(job, CANCELLED)
         self.archive.add(job)
 
     def bury(self, job: Record, verdict: Verdict) -> DeadLetter:
@@ -172,105 +181,102 @@ class Flow:
             died_at=utc(self.clock.epoch()),
         )
         after = tuple(map(id_of, extras.after))
-        self._end(job, DEAD)
+        self._lose(job, DEAD)
         self.lanes[job.lane].counts["poison"] += verdict.reason in POISONOUS
-        # The archive gets a twin without the exception, whose frames only a handle may keep alive.
-        twin = copy.copy(job)
-        twin.extras = copy.copy(extras)
-        twin.extras.after = after
-        self.archive.add_dead(twin)
-        extras.cause = verdict.cause
+        extras.after, kept = after, job
+        if verdict.cause:  # Only a handle may keep its frames alive, so the archive gets a twin.
+            kept = copy.copy(job)
+            kept.extras = copy.copy(extras)
+            extras.cause = verdict.cause
+        self.archive.add_dead(kept)
         self.host.died(job, letter, verdict.cause)
         return letter
 
     def _route(self, job: Record, extras: Extras, now: float) -> None:
         """Send a job that is nowhere to where it has to wait."""
+        lane = self.lanes[job.lane]
         if job in self.dependencies.awaiting:
-            self.lanes[job.lane].move(job, BLOCKED)
+            lane.move(job, BLOCKED)
         elif extras.due is not None and extras.due > now:
-            self.lanes[job.lane].move(job, RETRYING if job.attempt else SCHEDULED)
+            lane.move(job, RETRYING if job.attempt else SCHEDULED)
+            lane.counts[job.state] += 1
             self._delayed[job] = self.arrivals.add_at(partial(self._come_due, job), extras.due)
         else:
             self._arrive(job, extras, now)
 
     def _come_due(self, job: Record) -> None:
         del self._delayed[job]
-        self._arrive(job, job.extend(), self.clock.now())
+        self.lanes[job.lane].counts[job.state] -= 1
+        self._arrive(job, job.extend(), self._now())
         self.host.changed.set()
 
     def _arrive(self, job: Record, extras: Extras, now: float) -> None:
         extras.place, extras.ready = next_number(), now
-        self._offer(job, extras, again=False)
+        self.lanes[job.lane].move(job, QUEUED)
+        self._offer(job, extras, False)
 
-    def _offer(self, job: Record, extras: Extras, *, again: bool) -> None:
-        gates = extras.gates
-        if not gates or self.gates.promise(job, again=again):
-            self._queue(job, again=again)
+    def _offer(self, job: Record, extras: Extras, again: bool) -> None:
+        if extras.gates:
+            self.gates.promise(job, extras, again)
         else:
-            self.lanes[job.lane].move(job, BLOCKED)
-        if gates and (again or job.state == BLOCKED):
-            self.gates.review(*gates)
+            self.lanes[job.lane].enqueue(job, again)
 
-    def _queue(self, job: Record, *, again: bool = True) -> None:
+    def _detach(self, job: Record, extras: Extras) -> None:
+        """Take a job out of its pool's count, order, timer or gate. It keeps its state for now."""
         lane = self.lanes[job.lane]
-        lane.move(job, QUEUED)
-        lane.enqueue(job, again=again)
-
-    def _detach(self, job: Record) -> None:
-        """Take a job out of its order, gate or timer. Its state stays until it is moved."""
-        if job.state == QUEUED:
-            lane = self.lanes[job.lane]
+        if job.state == RUNNING:
+            lane.running -= 1
+        elif job.state == QUEUED:
             lane.order.remove(job, level_of(job), job.tenant)
-            lane.dequeued(job)
+            lane.dequeued(job, extras)
         elif timer := self._delayed.pop(job, None):
             timer.cancel()
-        if job.more.gates:
-            self.gates.remove(job)
+            lane.counts[job.state] -= 1
+        if extras.gates:
+            self.gates.remove(job, extras)
 
     def _set_due(self, extras: Extras, due: float) -> None:
         extras.due = due
         if extras.expires_in is not None:
             extras.deadline = due + extras.expires_in
         elif extras.expires_at is not None:
-            extras.deadline = self.clock.now() + extras.expires_at - self.clock.epoch()
+            extras.deadline = self._now() + extras.expires_at - self.clock.epoch()
 
     def _debounce(self, holder: Record, job: Record, quiet: float) -> None:
         extras, old_gates = holder.extend(), holder.more.gates
         ordered = holder.state == QUEUED or extras.parked_at is not None
-        self._detach(holder)
-        holder.args, holder.kwargs = job.args, job.kwargs
-        extras.gates, extras.carried = job.more.gates, job.more.carried
+        self._detach(holder, extras)
+        holder.args, holder.kwargs, last = job.args, job.kwargs, job.more
+        extras.gates, extras.carried, extras.timeout = last.gates, last.carried, last.timeout
         if holder.state == SCHEDULED:
             latest = holder.submitted + DEBOUNCE_PATIENCE * quiet
-            self._set_due(extras, min(self.clock.now() + quiet, latest))
+            self._set_due(extras, min(self._now() + quiet, latest))
         if ordered:
-            self._offer(holder, extras, again=True)
+            self._offer(holder, extras, True)
         else:
-            self._route(holder, extras, self.clock.now())
-        self.gates.review(*old_gates)
+            self._route(holder, extras, self._now())
+        self.gates.review(extras.gates + old_gates)
 
-    def _end(self, job: Record, state: State) -> None:
-        extras = job.extend()
-        if job.state != RUNNING:
-            self._detach(job)
-            self.dependencies.unlink(job)
-        self.lanes[job.lane].move(job, state)
-        job.finished = self.clock.now()
-        job.args, job.kwargs, extras.after = (), None, ()
-        if extras.key is not None and self.keys.get(key := key_of(job)) is job:
-            del self.keys[key]
-        job.conclude(state)
-        if state == DONE:
-            if job in self.dependencies.awaited_by:
-                for dependent in self.dependencies.fulfil(job):
-                    self._route(dependent, dependent.extend(), job.finished)
-            return
-        self.gates.review(*extras.gates)
-        # By timer, so that a long chain neither recurses nor stalls the loop.
-        for dependent in self.dependencies.fail(job):
-            self.arrivals.add(partial(self._doom, dependent, job))
+    def _lose(self, job: Record, state: State) -> None:
+        """End a job that is dead or cancelled, wherever it is."""
+        extras, lane = job.extend(), self.lanes[job.lane]
+        self._detach(job, extras)
+        self.dependencies.unlink(job)
+        lane.move(job, state)
+        lane.counts[state] += 1
+        lane.lost += 1
+        self.conclude(job, state)
+        self.gates.review(extras.gates)
         self.host.changed.set()
 
+    def _tell_dependents(self, job: Record) -> None:
+        if job.state == DONE:
+            for dependent in self.dependencies.fulfil(job):
+                self._route(dependent, dependent.extend(), job.finished)
+        else:  # By timer, so that a long chain neither recurses nor stalls the loop.
+            for dependent in self.dependencies.fail(job):
+                self.arrivals.add(partial(self._doom, dependent, job))
+
     def _doom(self, job: Record, dependency: Record) -> None:
-        if job.state not in FINAL:
+        if job.state not in FINAL and not self.closed:  # What a stop ends, it ends as "shutdown".
             self.bury(job, lost_dependency(dependency.id, dependency.state))

@@ -6,16 +6,17 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from aiopq.jobs.census import lane_stats
-from aiopq.jobs.record import Record, arrival, level_of, ready_since
+from aiopq.jobs.record import Extras, Record, arrival, level_of, ready_since
 from aiopq.jobs.settings import Settings
 from aiopq.jobs.states import (
     BLOCKED,
+    CANCELLED,
+    DEAD,
     DONE,
     QUEUED,
     RETRYING,
     RUNNING,
     SCHEDULED,
-    STATES,
     WAITING,
     State,
 )
@@ -23,6 +24,8 @@ from aiopq.jobs.views import Backlog, LaneStats
 from aiopq.queue.policies import new_order
 from aiopq.queue.waiters import Room
 from aiopq.timers.heap import Callbacks
+
+_COUNTS = (SCHEDULED, RETRYING, DEAD, CANCELLED, "retries", "rejections", "poison")
 
 
 class Lane:
@@ -33,9 +36,9 @@ class Lane:
         self.share = settings.tenant_capacity
         self.paused = False
         self.wake: Callable[[], None] | None = None  # Set while the pool waits for a job
-        self.counts: dict[str, int] = dict.fromkeys((*STATES, "retries", "rejections", "poison"), 0)
+        self.counts = dict.fromkeys(_COUNTS, 0)
         # The counts that every job touches are attributes, which are quicker.
-        self.started = self.running = self.done = 0
+        self.accepted = self.started = self.running = self.done = self.lost = 0
         self.time_in_queue = 0.0
         self._settings = settings
         self._chores = chores
@@ -52,42 +55,49 @@ class Lane:
 
     @property
     def unfinished(self) -> int:
-        return self.order.size + self.running + self.delayed + self.counts[BLOCKED]
+        return self.accepted - self.done - self.lost
 
-    def move(self, job: Record, state: State, *, new: bool = False) -> None:
-        """Change the job's state, and keep the counts and the capacity in step."""
-        before = None if new else job.state
-        job.state = state
-        if before == RUNNING:
-            self.running -= 1
-        elif before:
-            self.counts[before] -= 1
-        if state == DONE:
-            self.done += 1
-        else:
-            self.counts[state] += 1
+    def move(self, job: Record, state: State) -> None:
+        """Change the job's state, and take or give back its place."""
+        waited, job.state = job.state in WAITING, state
         if state not in WAITING:
-            if before in WAITING:
+            if waited:
                 self.vacate(job)
-        elif before not in WAITING:
+        elif not waited:
+            self.occupy(job)
+
+    def occupy(self, job: Record) -> None:
+        """Take a place for the job, whether or not one is free."""
+        if self.share:
             for room in self._rooms(job):
                 room.free -= 1
-
-    def enqueue(self, job: Record, *, again: bool) -> None:
-        """Queue a job: last in its line or, `again`, in the place that it had."""
-        more = job.more
-        if again or more.depth:
-            self.order.insert(job, level_of(job), job.tenant)
         else:
-            self.order.push(job, level_of(job), job.tenant)
-        if more.deadline is not None:
-            more.timer = self._chores.add_at(partial(self._stale.add, job), more.deadline)
+            self.room.free -= 1
+
+    def vacate(self, job: Record) -> None:
+        if self.share or self.room.tickets:
+            self._release(job, self._rooms(job))
+        else:
+            self.room.free += 1
+
+    def enqueue(self, job: Record, again: bool) -> None:
+        """Queue a job that has a place: last in its line or, `again`, where it stood."""
+        job.state, extras = QUEUED, job.extras
+        if extras is None:
+            self.order.push(job, job.priority, job.tenant)
+        else:
+            if again or extras.depth:
+                self.order.insert(job, level_of(job), job.tenant)
+            else:
+                self.order.push(job, level_of(job), job.tenant)
+            if extras.deadline is not None:
+                extras.timer = self._chores.add_at(partial(self._stale.add, job), extras.deadline)
         if self.wake:
             self.call_pool()
 
-    def dequeued(self, job: Record) -> None:
-        if job.extras and job.extras.timer:
-            job.extras.timer.cancel()
+    def dequeued(self, job: Record, extras: Extras) -> None:
+        if extras.timer:
+            extras.timer.cancel()
             self._stale.discard(job)
 
     def call_pool(self) -> None:
@@ -113,9 +123,6 @@ class Lane:
         finally:
             self._release(job, held)
 
-    def vacate(self, job: Record) -> None:
-        self._release(job, self._rooms(job))
-
     def turn_producers_away(self, error: Callable[[], Exception]) -> None:
         for room in self.room, *self._tenant_rooms.values():
             room.close(error)
@@ -131,6 +138,7 @@ class Lane:
             {
                 **self.counts,
                 QUEUED: self.order.size,
+                BLOCKED: self.unfinished - self.order.size - self.running - self.delayed,
                 RUNNING: self.running,
                 DONE: self.done,
                 "started": self.started,
