@@ -50,13 +50,27 @@ def scheduled(core: Core, rule: Rule, overlap: bool, options: Mapping[str, Any])
 
 def check_function(role: str, function: F, *arguments: str) -> F:
     """Refuse a function now that could not be called later."""
+    _refuse_generator(function)
+    if problem := misfit(function, arguments, {}):
+        raise TypeError(f"{role} is called as f({', '.join(arguments)}): {problem}")
+    return function
+
+
+def misfit(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str | None:
+    """Why the function could not be called with these arguments."""
     try:
-        inspect.signature(function).bind(*arguments)
+        # A decorator may supply some of the arguments itself.
+        inspect.signature(function, follow_wrapped=False).bind(*args, **kwargs)
     except TypeError as error:
-        raise TypeError(f"{role} is called as f({', '.join(arguments)}): {error}") from None
+        return str(error)
     except ValueError:
         pass  # A built-in does not tell.
-    return function
+    return None
+
+
+def _refuse_generator(function: Any) -> None:
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise TypeError(f"{function!r} is a generator, so calling it would run none of its code")
 
 
 def _define(core: Core, function: Any, options: dict[str, Any]) -> Task[Any, Any, Any]:
@@ -64,8 +78,7 @@ def _define(core: Core, function: Any, options: dict[str, Any]) -> Task[Any, Any
         raise TypeError(f"{function.name} is a task already; pass all options to one decorator")
     if not callable(function):
         raise TypeError(f"a task must be a function, not {function!r}; options go by keyword")
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise TypeError(f"{function!r} is a generator, so calling it would run none of its code")
+    _refuse_generator(function)
     defaults = {name: value for name, value in options.items() if value is not None}
     name = defaults.pop("name", None) or _default_name(function)
     if name in core.tasks:

@@ -10,12 +10,13 @@ import asyncio
 import pickle
 import sys
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from aiopq.scheduler.process_program import HEADER, SCRIPT, Origin, command, frame
+from aiopq.scheduler.process_program import HEADER, SCRIPT, Origin, command, frame, reference
 
 if TYPE_CHECKING:
     from aiopq.scheduler.core import Core
@@ -32,9 +33,10 @@ class RemoteTraceback(Exception):
 
 
 async def call_afar(
-    core: Core, name: tuple[str, str], args: tuple[Any, ...], kwargs: dict[str, Any]
+    core: Core, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
-    outcome, frames = pickle.loads(await _pool_of(core).exchange(frame((name, args, kwargs))))
+    request = frame((reference(function), args, kwargs))
+    outcome, frames = pickle.loads(await _pool_of(core).exchange(request))
     if frames:
         raise outcome from RemoteTraceback(frames)
     return outcome

@@ -9,10 +9,11 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from types import ModuleType
+from functools import reduce
+from types import FunctionType, ModuleType
 from typing import Any, NoReturn, Self
 
 HEADER = struct.Struct("!Q")
@@ -41,6 +42,22 @@ class Origin:
 def command() -> list[str]:
     program = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
     return [sys.executable, "-u", "-c", program, *map(str, sys.path)]
+
+
+def reference(function: Callable[..., Any]) -> Callable[..., Any] | tuple[str, str]:
+    """Pickle finds a function by its name, which a decorator has given to the Task."""
+    if not isinstance(function, FunctionType):
+        return function
+    path, module = function.__qualname__, sys.modules.get(function.__module__)
+    found: Any = reduce(lambda owner, name: getattr(owner, name, None), path.split("."), module)
+    while found is not function:
+        if found is None:
+            raise ImportError(
+                f"in another process, {function.__module__}.{function.__qualname__} would not be "
+                "this task's function; apply all its decorators where it is defined"
+            )
+        found, path = getattr(found, "__wrapped__", None), f"{path}.__wrapped__"
+    return function.__module__, path
 
 
 def frame(value: object) -> bytes:
@@ -102,8 +119,9 @@ def _answer(request: bytes, origin: Origin) -> bytes:
     """The result, or the exception and its traceback."""
     try:
         unpickler = _Unpickler(request, origin)
-        name, args, kwargs = unpickler.load()
-        return frame((unpickler.find_class(*name)(*args, **kwargs), ""))
+        given, args, kwargs = unpickler.load()
+        function = given if callable(given) else unpickler.find_class(*given)
+        return frame((function(*args, **kwargs), ""))
     except BaseException as error:
         return frame((_portable(error), f"\n{traceback.format_exc()}"))
 

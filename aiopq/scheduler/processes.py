@@ -22,14 +22,12 @@ _cpus: RunVar[asyncio.Semaphore] = RunVar("aiopq.cpus")
 def in_process(core: Core, function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
     from aiopq.scheduler.process_pool import call_afar  # Slow to import, and seldom needed
 
-    if "<" in getattr(function, "__qualname__", "<"):
+    if "<" in getattr(function, "__qualname__", ""):
         raise ValueError(
             f"another process could not import {function!r}; "
             "with run_in='process', define it at the top level of a module"
         )
-    # Pickle would refuse the function itself, because its name now belongs to the Task.
-    name = function.__module__, function.__qualname__
-    return lambda *args, **kwargs: with_cpu(partial(call_afar, core, name, args, kwargs))
+    return lambda *args, **kwargs: with_cpu(partial(call_afar, core, function, args, kwargs))
 
 
 async def with_cpu(work: Callable[[], Awaitable[Any]]) -> Any:

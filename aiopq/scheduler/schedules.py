@@ -8,6 +8,7 @@ from aiopq import checks
 from aiopq.checks import Duration
 from aiopq.jobs.views import ScheduleStatus
 from aiopq.scheduler.core import Core
+from aiopq.scheduler.definitions import misfit
 from aiopq.scheduler.options import check_for_schedule
 from aiopq.scheduler.task import Submitter
 from aiopq.scheduler.timetable import Plan
@@ -57,6 +58,8 @@ class Schedules:
         else:
             raise ValueError("a schedule needs either cron=, which may have tz=, or every=")
         plan = Plan(name, task, rule, bool(overlap), tuple(args), dict(kwargs or {}))
+        if problem := misfit(task._definition.function, plan.args, plan.kwargs or {}):
+            raise TypeError(f"{task.name}() cannot take these arguments: {problem}")
         return (await self._core.here("schedules.put()").timetable.put(plan)).status()
 
     async def remove(self, name: str) -> bool:

@@ -1,5 +1,6 @@
 """Functions that another process can import."""
 
+import functools
 import logging
 import multiprocessing
 import os
@@ -59,3 +60,12 @@ def end_a_fork() -> int | None:
     fork.terminate()
     fork.join()
     return fork.exitcode
+
+
+def doubled(function):
+    return functools.wraps(function)(lambda *args: 2 * function(*args))
+
+
+@doubled
+def two() -> int:
+    return 1

@@ -83,6 +83,7 @@ BAD_DEFINITIONS = {
     "is a task already": lambda s: s.task(echo_task(s)),
     "options go by keyword": lambda s: s.task("name"),
     "is a generator": lambda s: s.task(generator),
+    "would run none of its code": lambda s: s.on_dead(lambda letter: (yield)),
     "run_in= is for plain def tasks": lambda s: echo_task(s, run_in="process"),
     "did you mean 'process'": lambda s: s.task(run_in="processes"),
     "top level of a module": lambda s: s.task(lambda: None, run_in="process"),

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import traceback
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -82,6 +83,18 @@ async def test_a_function_can_run_in_another_process(scheduler):
     failure = await failure_of(await fail.submit("afar"))
     assert failure.letter.error == "ValueError: afar"
     assert "raise ValueError(text)" in "".join(traceback.format_exception(failure))
+
+
+async def test_a_process_runs_the_very_function_that_was_registered_or_none():
+    two = process_tasks.two
+    functions = [two, two.__wrapped__, Path("a", "b").as_posix, partial(pow, 2, 3)]
+    async with aiopq.Scheduler(workers=1) as scheduler:
+        *jobs, unreachable = [
+            await scheduler.task(function, name=str(n), run_in="process").submit()
+            for n, function in enumerate([*functions, process_tasks.doubled(two)])
+        ]
+    assert await results(jobs) == [2, 1, "a/b", 8]
+    assert "apply all its decorators" in (await failure_of(unreachable)).letter.error
 
 
 async def test_what_a_job_does_in_its_process_harms_no_later_one(capfd):

@@ -1,4 +1,5 @@
 import asyncio
+import functools
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 from zoneinfo import ZoneInfo
@@ -234,3 +235,25 @@ async def test_a_record_that_is_far_ahead_of_the_clock_is_reset_with_a_warning(c
         await ticks.clock.advance(120)
     assert ticks.seconds() == [60, 120]
     assert caplog.text.count("lies in the future") == 1
+
+
+async def test_arguments_that_do_not_fit_are_refused_by_put_and_not_at_each_tick(scheduler):
+    with pytest.raises(TypeError, match=r"echo\(\) cannot take these arguments: too many"):
+        await scheduler.schedules.put("wrong", echo_task(scheduler), every=60, args=(1, 2))
+    assert await scheduler.schedules.list() == []
+
+
+async def test_a_decorator_may_supply_the_arguments_of_a_scheduled_task():
+    scheduler, sessions = aiopq.Scheduler(), []
+
+    def with_session(function):
+        return functools.wraps(function)(lambda: function("session"))
+
+    @scheduler.every(60)
+    @with_session
+    async def sweep(session):
+        sessions.append(session)
+
+    async with scheduler.testing() as clock:
+        await clock.advance(60)
+    assert sessions == ["session"]
