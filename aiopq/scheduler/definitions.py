@@ -93,7 +93,7 @@ def _define(core: Core, function: Any, options: dict[str, Any]) -> Task[Any, Any
                 f"run_in= is for plain def tasks, and {name} is async: it runs on the loop"
             )
     elif run_in == "process":
-        definition.call, definition.in_process = in_process(core, function), True
+        definition.call, definition.in_process = in_process(function), True
     else:
         definition.call, definition.in_thread = in_thread(function), True
     if "wait" in options:

@@ -12,11 +12,19 @@ import sys
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import anyio
 
-from aiopq.scheduler.process_program import HEADER, SCRIPT, Origin, command, frame, reference
+from aiopq.scheduler.process_program import (
+    HEADER,
+    SCRIPT,
+    Arguments,
+    Origin,
+    command,
+    frame,
+    reference,
+)
 
 if TYPE_CHECKING:
     from aiopq.scheduler.core import Core
@@ -32,14 +40,30 @@ class RemoteTraceback(Exception):
     """Where an exception came from in its process, as text. Pickle drops the frames."""
 
 
-async def call_afar(
-    core: Core, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Any:
-    request = frame((reference(function), args, kwargs))
-    outcome, frames = pickle.loads(await _pool_of(core).exchange(request))
-    if frames:
-        raise outcome from RemoteTraceback(frames)
-    return outcome
+class Turn:
+    """An attempt's time on a CPU. A process is ready for it when it begins."""
+
+    def __init__(self, core: Core, function: Callable[..., Any]) -> None:
+        self._pool = _pool_of(core)
+        self._function = function
+        self._ready: _Process | None = None
+
+    async def __aenter__(self) -> Self:
+        self._ready = await self._pool.take(self._function)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        unused, self._ready = self._ready, None
+        if unused:
+            await self._pool.put_back(unused)
+
+    async def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        process, self._ready = self._ready, None
+        process = process or await self._pool.take(self._function)  # A middleware calls again.
+        try:
+            return await process.ask(self._function, (args, kwargs))
+        finally:
+            await self._pool.put_back(process)
 
 
 def _pool_of(core: Core) -> _Pool:
@@ -60,12 +84,21 @@ class _Process:
         self._child, self._requests, self._replies = child, child.stdin, child.stdout
         self._requests.write(frame(Origin.here()))
         self.needed = True
+        self.imported: set[int] = set()  # The ids of functions
 
     @property
     def alive(self) -> bool:
         return self._child.returncode is None and not self._requests.is_closing()
 
-    async def exchange(self, request: bytes) -> bytes:
+    async def ask(self, function: Callable[..., Any], arguments: Arguments | None) -> Any:
+        """Without arguments, the function is only imported."""
+        reply = await self._exchange(frame((reference(function), arguments)))
+        outcome, frames = pickle.loads(reply)
+        if frames:
+            raise outcome from RemoteTraceback(frames)
+        return outcome
+
+    async def _exchange(self, request: bytes) -> bytes:
         self.needed = True
         try:
             self._requests.write(request)
@@ -99,14 +132,24 @@ class _Pool:
         self._idle = deque[_Process]()
         self._closed = False
 
-    async def exchange(self, request: bytes) -> bytes:
-        process = await self._take()
-        reply = await process.exchange(request)
+    async def take(self, function: Callable[..., Any]) -> _Process:
+        process = await self._idle_or_new()
+        if id(function) not in process.imported:
+            try:
+                await process.ask(function, None)
+            except BaseException:
+                await process.end(0)
+                raise
+            process.imported.add(id(function))
+        return process
+
+    async def put_back(self, process: _Process) -> None:
         if self._closed:
             await process.end(_TIME_TO_EXIT)
-        else:
+        elif process.alive:
             self._idle.append(process)
-        return reply
+        else:
+            await process.end(0)
 
     async def keep(self) -> None:
         """End the processes that nobody needs, and all of them when the run cancels this."""
@@ -125,7 +168,7 @@ class _Pool:
                 with suppress(asyncio.CancelledError):  # The supervisor cancels again and again.
                     await asyncio.shield(ending)
 
-    async def _take(self) -> _Process:
+    async def _idle_or_new(self) -> _Process:
         while self._idle:
             if (process := self._idle.pop()).alive:
                 return process

@@ -19,6 +19,8 @@ from typing import Any, NoReturn, Self
 HEADER = struct.Struct("!Q")
 SCRIPT = "__mp_main__"  # As in multiprocessing: under this name, the script's guard holds.
 
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
 _STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
@@ -119,9 +121,9 @@ def _answer(request: bytes, origin: Origin) -> bytes:
     """The result, or the exception and its traceback."""
     try:
         unpickler = _Unpickler(request, origin)
-        given, args, kwargs = unpickler.load()
+        given, arguments = unpickler.load()
         function = given if callable(given) else unpickler.find_class(*given)
-        return frame((function(*args, **kwargs), ""))
+        return frame((arguments and function(*arguments[0], **arguments[1]), ""))
     except BaseException as error:
         return frame((_portable(error), f"\n{traceback.format_exc()}"))
 

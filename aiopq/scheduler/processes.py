@@ -11,33 +11,41 @@ from typing import TYPE_CHECKING, Any
 
 from anyio.lowlevel import RunVar
 
-if TYPE_CHECKING:
-    from aiopq.scheduler.core import Core
+from aiopq.scheduler.current import CURRENT
 
-HAS_CPU = ContextVar("aiopq.has_cpu", default=False)
+if TYPE_CHECKING:
+    from aiopq.scheduler.process_pool import Turn
+
+HAS_CPU: ContextVar[Turn | None] = ContextVar("aiopq.has_cpu", default=None)
 
 _cpus: RunVar[asyncio.Semaphore] = RunVar("aiopq.cpus")
 
 
-def in_process(core: Core, function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
-    from aiopq.scheduler.process_pool import call_afar  # Slow to import, and seldom needed
-
+def in_process(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
     if "<" in getattr(function, "__qualname__", ""):
         raise ValueError(
             f"another process could not import {function!r}; "
             "with run_in='process', define it at the top level of a module"
         )
-    return lambda *args, **kwargs: with_cpu(partial(call_afar, core, function, args, kwargs))
+
+    def call(*args: Any, **kwargs: Any) -> Awaitable[Any]:
+        if turn := HAS_CPU.get():
+            return turn.call(args, kwargs)
+        return with_cpu(partial(call, *args, **kwargs))
+
+    return call
 
 
 async def with_cpu(work: Callable[[], Awaitable[Any]]) -> Any:
-    """Wait until a CPU is free for a process, unless the caller has one already."""
-    if HAS_CPU.get():
-        return await work()
+    """Begin once a CPU is free, and a process has imported the current job's task."""
+    from aiopq.scheduler.process_pool import Turn  # Slow to import, and seldom needed
+
+    job = CURRENT.get()
+    assert job and job.definition.function
     if (cpus := _cpus.get(None)) is None:
         _cpus.set(cpus := asyncio.Semaphore(_usable_cpus()))
-    async with cpus:
-        token = HAS_CPU.set(True)
+    async with cpus, Turn(job.definition.owner, job.definition.function) as turn:
+        token = HAS_CPU.set(turn)
         try:
             return await work()
         finally:

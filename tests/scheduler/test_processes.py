@@ -1,5 +1,6 @@
 import asyncio
 import os
+import pkgutil
 import signal
 import subprocess
 import sys
@@ -118,6 +119,44 @@ async def test_the_wait_for_a_process_is_no_part_of_the_timeout(tmp_path, monkey
         flag.touch()
         await results(jobs)
     assert len(list(tmp_path.glob("flag.*"))) == 1
+
+
+async def test_the_import_of_the_task_is_no_part_of_the_timeout(tmp_path, monkeypatch):
+    flag = tmp_path / "flag"
+    (tmp_path / "slow_to_import.py").write_text(
+        f"""if True:
+        import os
+        from tests.scheduler.process_tasks import wait_for
+
+        if os.getpid() != {os.getpid()}:
+            wait_for({str(flag)!r})
+
+        def work():
+            return "done"
+        """
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    scheduler = aiopq.Scheduler()
+    work = scheduler.task(pkgutil.resolve_name("slow_to_import:work"), run_in="process", timeout=1)
+    async with scheduler.testing(patience=0) as clock:
+        job = await work.submit()
+        await until(lambda: any(tmp_path.glob("flag.*")))
+        await clock.advance(3600)
+        flag.touch()
+        assert await results([job]) == ["done"]
+
+
+@pytest.mark.parametrize("timeout", [None, 60])
+@pytest.mark.parametrize("calls", [0, 2])
+async def test_a_middleware_may_call_a_process_any_number_of_times(calls, timeout):
+    async with aiopq.Scheduler(workers=1) as scheduler:
+        task = scheduler.task(process_tasks.two, run_in="process", timeout=timeout)
+
+        @scheduler.middleware
+        async def repeat(job, call_next):
+            return await asyncio.gather(*(call_next() for _ in range(calls)))
+
+        assert await results(await task.submit_many([()] * 2)) == [[2] * calls] * 2
 
 
 @pytest.mark.both_loops
