@@ -64,11 +64,13 @@ def seconds_or_instant(name: str, value: Any) -> float | datetime:
 
 
 def integer(name: str, value: Any, least: int = 0, most: int = 10**12) -> int:
-    if type(value) is not int and (not isinstance(value, int) or type(value) is bool):
+    if type(value) is not int:
+        if isinstance(value, int) and type(value) is not bool:
+            return integer(name, int(value), least, most)
         raise TypeError(f"{name} must be an integer, not {value!r}")
     if not least <= value <= most:
         raise ValueError(f"{name} must be from {least} to {most:,}, not {value}")
-    return int(value)
+    return value
 
 
 def positive_integer(name: str, value: Any) -> int:
@@ -77,13 +79,15 @@ def positive_integer(name: str, value: Any) -> int:
 
 def label(name: str, value: Any) -> str:
     """Check a name that a store must be able to index: a task, lane, tenant or key."""
-    if not isinstance(value, str):
+    if type(value) is not str:
+        if isinstance(value, str):
+            return label(name, str.__str__(value))  # An enum member counts as its text.
         raise TypeError(f"{name} must be a str, not {value!r}; convert it with str()")
     if not 0 < len(value) <= LONGEST_LABEL:
         raise ValueError(f"{name} must have 1 to {LONGEST_LABEL} characters, not {len(value)}")
     if not value.isprintable() and any(c == "\0" or "\ud800" <= c <= "\udfff" for c in value):
         raise ValueError(f"{name} must be valid Unicode without NUL, not {value!r}")
-    return value if type(value) is str else str.__str__(value)  # An enum member counts as its text.
+    return value
 
 
 def one_of(name: str, value: Any, choices: Collection[T]) -> T:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import count
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Self
 
 from aiopq.jobs.limits import GateName, Limit
@@ -24,6 +25,8 @@ LOWEST, HIGHEST = -100, 100
 DEBOUNCE_PATIENCE = 10  # A debounced job is due within this many times `debounce`.
 DEEPEST = 100
 PLACES = 2**46  # With DEEPEST, a place ahead still fits a double, which is all that Redis has.
+
+Key = tuple[str, str | None, str]  # What makes a job unique: its task, its tenant and its key
 
 next_number = count().__next__
 _ID_BASE = time.time_ns() // 1000
@@ -68,14 +71,15 @@ class Extras:
     def __init__(self) -> None:
         # As submitted.
         self.timed = False  # It has a time to start or to expire.
+        self.delay: float | None = None
         self.timeout: float | None = None
-        self.key: str | None = None
+        self.key: Key | None = None
         self.after: tuple[Record | str, ...] = ()
         self.gates: tuple[GateName, ...] = ()
         self.carried: Mapping[str, Any] | None = None
         self.detached = False  # It starts a trace of its own.
         # While it waits.
-        self.place: int | None = None  # Its number in the order of arrival, if not the job's own
+        self.due: float | None = None
         self.ready: float | None = None  # When it arrived, if not when it was submitted
         self.deadline: float | None = None
         self.demoted = False
@@ -88,7 +92,6 @@ class Extras:
         self.unusable: tuple[Reason, Exception] | None = None  # Why it cannot run here
 
     # As submitted.
-    delay: float | None = None
     at: float | None = None  # Seconds since the epoch, as is `expires_at`
     expires_in: float | None = None
     expires_at: float | None = None
@@ -96,7 +99,6 @@ class Extras:
     trace: SpanContext | None = None  # That of its send span
 
     # While it waits.
-    due: float | None = None
     waiter: str | None = None  # The id of the job that awaits it
     timer: Timer | None = None
 
@@ -132,6 +134,7 @@ class Record:
         "kwargs",
         "lane",
         "number",
+        "place",
         "priority",
         "started",
         "state",
@@ -163,7 +166,7 @@ class Record:
         self.lane = lane
         self.priority = priority
         self.tenant = tenant
-        self.number = next_number()
+        self.number = self.place = next_number()
         self.state: State = QUEUED
         self.attempt = 0
         self.known_id: str | None = None  # "" once pruned without ever having needed one
@@ -216,12 +219,8 @@ def number_of(job_id: str) -> int:
     return int(job_id[:14], 16) - _ID_BASE
 
 
-def arrival(job: Record) -> int:
-    """The job's place in its line. An awaited job goes first, the deepest first of all."""
-    extras = job.extras
-    if extras is None:
-        return job.number
-    return (job.number if extras.place is None else extras.place) - extras.depth * PLACES
+# A job's place in its line. Depth is taken off, so the deepest awaited job goes first of all.
+arrival: Callable[[Record], int] = attrgetter("place")
 
 
 def level_of(job: Record) -> float:

@@ -5,6 +5,7 @@ its future is done, and whatever the future carried would then be lost.
 """
 
 import asyncio
+from asyncio import get_running_loop
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 
@@ -21,7 +22,7 @@ class Waiters(OrderedDict[asyncio.Future[None], None]):
     """Tasks that wait for a change, first come first woken. Each must check again on waking."""
 
     async def wait(self, *, first: bool = False) -> None:
-        future = asyncio.get_running_loop().create_future()
+        future = get_running_loop().create_future()
         self[future] = None
         if first:
             self.move_to_end(future, last=False)
@@ -41,15 +42,17 @@ class Waiters(OrderedDict[asyncio.Future[None], None]):
         return None
 
     def wake_all(self) -> None:
-        while self:
-            self.wake_one()
+        for future in self:
+            if _is_awaited(future):
+                future.set_result(None)
+        self.clear()
 
 
 class _Ticket:
     __slots__ = ("future", "waiting")
 
     def __init__(self) -> None:
-        self.future: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.future: asyncio.Future[None] = get_running_loop().create_future()
         self.waiting = True
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from aiopq.backends.port import Feed
 from aiopq.jobs.decide import Verdict, decide, put_back
-from aiopq.jobs.record import NO_EXTRAS, Record
+from aiopq.jobs.record import Extras, Record
 from aiopq.jobs.states import DEAD, RUNNING, Reason
 from aiopq.scheduler.current import RunningJob
 from aiopq.scheduler.processes import HAS_CPU, with_cpu
@@ -34,19 +34,21 @@ class Attempts:
         except Exception as error:  # The job has been taken: a broken exporter must not lose it.
             self._engine.supervisor.note_failure("telemetry", error)
 
-    def run(self, job: Record) -> Awaitable[Any]:
-        more = job.extras or NO_EXTRAS
-        if more.interrupted:
+    def begin(self, job: Record, extras: Extras) -> float | None:
+        """Raise if the job must not run. Otherwise set its context, and return its timeout."""
+        if extras.interrupted:
             raise asyncio.CancelledError
-        if more.deadline is not None and job.started > more.deadline:
-            more.unusable = "expired", _too_late(job.started - more.deadline, more.error)
-        if more.unusable:
-            raise more.unusable[1]
-        if more.carried:
+        if extras.deadline is not None and job.started > extras.deadline:
+            extras.unusable = "expired", _too_late(job.started - extras.deadline, extras.error)
+        if extras.unusable:
+            raise extras.unusable[1]
+        if extras.carried:
             for variable in self._core.settings.carry:
-                if variable.name in more.carried:
-                    variable.set(more.carried[variable.name])
-        timeout = job.definition.timeout if more.timeout is None else more.timeout
+                if variable.name in extras.carried:
+                    variable.set(extras.carried[variable.name])
+        return job.definition.timeout if extras.timeout is None else extras.timeout
+
+    def run(self, job: Record, timeout: float | None) -> Awaitable[Any]:
         if observer := self._core.telemetry.observer():
             return self._call_observed(job, timeout, observer)
         return self._call_within(job, timeout) if timeout else self._call(job)

@@ -46,7 +46,7 @@ class Core:
         self.resources: list[Resource[Any]] = []
         self.engine: Engine | None = None
         self.changed = asyncio.Event()
-        # The engine's loop, while a job without options needs nothing from `Intake.receive`.
+        # The engine's loop, while only a child needs anything from `Intake.receive`.
         self.express_loop: asyncio.AbstractEventLoop | None = None
         self.equip(settings, Clock())
 

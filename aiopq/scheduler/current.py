@@ -13,6 +13,8 @@ from aiopq.jobs.views import Progress
 from aiopq.queue.threads import running_loop
 
 CURRENT: ContextVar[Record | None] = ContextVar("aiopq.current_job", default=None)
+# Python binds the method of an imported name anew for each call.
+get_current, set_current = CURRENT.get, CURRENT.set
 
 
 class RunningJob:

@@ -16,7 +16,7 @@ from aiopq.jobs.decide import put_back
 from aiopq.jobs.record import Record
 from aiopq.jobs.views import DeadLetter
 from aiopq.scheduler.core import Core
-from aiopq.scheduler.current import CURRENT
+from aiopq.scheduler.current import CURRENT, get_current
 from aiopq.scheduler.intake import Intake
 from aiopq.scheduler.nesting import Nesting
 from aiopq.scheduler.pool import Pool
@@ -72,7 +72,7 @@ class Engine:
 
     def current_job(self) -> Record | None:
         """The job of this run that the caller is part of, if its attempt still lasts."""
-        job = CURRENT.get()
+        job = get_current()
         mine = job and job.definition.owner is self._core and self.pools[job.lane].is_running(job)
         return job if mine else None
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Awaitable, Generator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from aiopq import checks
@@ -34,8 +34,10 @@ class Job(Record, Generic[R_co]):
         return f"<Job {self.id} {self.definition.name}".rstrip() + ">"
 
     def __await__(self) -> Generator[Any, None, R_co]:
+        while self.state not in FINAL:
+            yield from self._next_news().__await__()
         if self.state != DONE:
-            yield from self._wait().__await__()
+            self._raise_unless_done()
         return self.value  # type: ignore[no-any-return]
 
     async def result(self, timeout: Duration | None = None) -> R_co:
@@ -88,21 +90,20 @@ class Job(Record, Generic[R_co]):
     def _core(self) -> Core:
         return self.definition.owner  # type: ignore[no-any-return]
 
-    async def _wait(self) -> None:
-        while self.state not in FINAL:
-            if self.more.missing:
+    def _next_news(self) -> Awaitable[None]:
+        if extras := self.extras:
+            if extras.missing:
                 raise refusals.not_found(self.id)
-            if self.more.unreadable:
-                raise TypeError(self.more.unreadable)
-            engine = self._core.here("waiting for a job")
-            if self.waiters is None:
-                self.waiters = Waiters()
-            self._core.backend.watch(self)
-            if parent := engine.current_job():
-                await engine.nesting.wait(parent, self, self.waiters)
-            else:
-                await self.waiters.wait()
-        self._raise_unless_done()
+            if extras.unreadable:
+                raise TypeError(extras.unreadable)
+        core: Core = self.definition.owner
+        engine = core.here("waiting for a job")
+        if self.waiters is None:
+            self.waiters = Waiters()
+        core.backend.watch(self)
+        if parent := engine.current_job():
+            return engine.nesting.wait(parent, self, self.waiters)
+        return self.waiters.wait()
 
     def _raise_unless_done(self) -> None:
         if letter := self.more.letter:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from aiopq.errors import Deadlock, StoreUnavailable
 from aiopq.jobs.limits import GateName, describe
-from aiopq.jobs.record import DEEPEST, LOWEST, Record
+from aiopq.jobs.record import DEEPEST, LOWEST, NO_EXTRAS, Record
 from aiopq.jobs.states import FINAL
 from aiopq.queue.waiters import Waiters
 
@@ -29,8 +29,11 @@ class Nesting:
         if child is parent or (child.known_id and child.known_id == parent.known_id):
             raise Deadlock(f"job {parent.id} awaits itself")
         pool, backend, wait = self._engine.pools[parent.lane], self._core.backend, object()
-        limited = self._core.has_limits or bool(parent.more.holds or child.more.gates)
-        self._urge(child, parent, parent.id if limited else None)
+        ours, theirs = parent.extras or NO_EXTRAS, child.extras or NO_EXTRAS
+        limited = self._core.has_limits or ours.holds or theirs.gates
+        depth = ours.depth + 1 if ours.depth < DEEPEST else DEEPEST
+        if raised := backend.urge(child, parent.priority, depth, parent.id if limited else None):
+            self._pass_on(raised, depth, bool(limited))
         pool.lend(parent, wait, child)
         try:
             if limited:
@@ -42,15 +45,15 @@ class Nesting:
             if limited and child.state not in FINAL and self._engine.open:
                 backend.urge(child, LOWEST, 0, None)
 
-    def _urge(self, child: Record, parent: Record, waiter: str | None) -> None:
-        """Pass the parent's priority on to the child, and to all that the child awaits here."""
-        priority, depth = parent.priority, min(parent.more.depth + 1, DEEPEST)
-        urged = [(child, waiter)]
-        while urged:
-            job, waiter = urged.pop()
-            running = self._core.backend.urge(job, priority, depth, waiter)
-            if running and (waits := self._engine.pools[running.lane].lent.get(running)):
-                urged += ((awaited, waiter and running.id) for awaited in waits.values())
+    def _pass_on(self, job: Record, depth: int, limited: bool) -> None:
+        """Give the raised priority of a running job to all that it awaits here, and so on down."""
+        priority, raised = job.priority, [job]
+        while raised:
+            job = raised.pop()
+            waiter = job.id if limited else None
+            for awaited in self._engine.pools[job.lane].lent.get(job, {}).values():
+                if running := self._core.backend.urge(awaited, priority, depth, waiter):
+                    raised.append(running)
 
     async def _wait_unless_deadlocked(
         self, parent: Record, child: Record, finished: Waiters

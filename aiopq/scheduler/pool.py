@@ -13,7 +13,7 @@ from aiopq.jobs.record import Record
 from aiopq.jobs.states import RUNNING, Reason
 from aiopq.queue.threads import running_loop
 from aiopq.scheduler.attempt import Attempts
-from aiopq.scheduler.current import CURRENT
+from aiopq.scheduler.current import set_current
 from aiopq.scheduler.offload import IN_THREADS
 
 if TYPE_CHECKING:
@@ -77,11 +77,12 @@ class Pool:
 
     def lend(self, job: Record, wait: object, awaited: Record) -> None:
         """Let others use the job's slot for as long as any of its waits lasts."""
-        if job not in self.lent:
-            self.lent[job] = {}
+        if job in self.lent:
+            self.lent[job][wait] = awaited
+        else:
+            self.lent[job] = {wait: awaited}
             self.free += 1
             self.wake()
-        self.lent[job][wait] = awaited
 
     def reclaim(self, job: Record, wait: object) -> None:
         """The job goes on at once, though that may overfill the lane for a while."""
@@ -133,11 +134,12 @@ class Pool:
         return True
 
     async def _run(self, job: Record) -> None:
-        CURRENT.set(job)
-        definition = job.definition
+        set_current(job)
+        definition, extras = job.definition, job.extras
         try:
-            if job.extras or definition.timeout or not self._plain:
-                value = await self._attempts.run(job)
+            timeout = self._attempts.begin(job, extras) if extras else definition.timeout
+            if timeout or not self._plain:
+                value = await self._attempts.run(job, timeout)
             elif job.kwargs:
                 value = await definition.call(*job.args, **job.kwargs)
             else:

@@ -12,9 +12,10 @@ from aiopq.jobs.limits import Limit
 from aiopq.jobs.record import Definition
 from aiopq.jobs.settings import DEFAULT_LANE
 from aiopq.queue.threads import run_from_thread
-from aiopq.scheduler.current import CURRENT
+from aiopq.scheduler.current import get_current
 from aiopq.scheduler.job import Job
 from aiopq.scheduler.options import JOB_CHECKS, PLAIN, JobOptions, check_together
+from aiopq.scheduler.terms import set_terms
 
 if TYPE_CHECKING:
     from aiopq.scheduler.core import Core
@@ -27,19 +28,26 @@ Returned = TypeVar("Returned")
 class Submitter(Generic[P, R]):
     """A task with options. It can be kept and used again."""
 
-    __slots__ = ("_core", "_definition", "_lane", "_options", "_plain", "_priority", "_tenant")
-
     def __init__(self, definition: Definition, options: dict[str, Any]) -> None:
         self._core: Core = definition.owner
         self._definition = definition
         self._options = options
-        self._priority: int = options.get("priority") or 0
-        self._tenant: str | None = options.get("tenant")
+        self._priority = 0
+        self._tenant: str | None = None
         self._lane = DEFAULT_LANE
-        if lane := options.get("lane"):
-            self._lane = checks.one_of("lane", lane, self._core.settings.slots)
-        self._plain = PLAIN.issuperset(options)
-        if not self._plain and len(options) > 1:
+        self._has_terms = False
+        for name in options:
+            if name not in PLAIN:
+                self._has_terms = True
+            elif (value := options[name]) is None:
+                continue
+            elif name == "priority":
+                self._priority = value
+            elif name == "tenant":
+                self._tenant = value
+            elif name == "lane":
+                self._lane = checks.one_of("lane", value, self._core.settings.slots)
+        if self._has_terms and len(options) > 1:
             check_together(options)
 
     def __repr__(self) -> str:
@@ -53,7 +61,7 @@ class Submitter(Generic[P, R]):
 
     def options(self, **options: Unpack[JobOptions]) -> Submitter[P, R]:
         """The same task with these options on top of its present ones."""
-        given = checks.keywords("options()", options, JOB_CHECKS, or_none=True)
+        given = checks.keywords("options()", options, JOB_CHECKS, True)
         return Submitter(self._definition, self._options | given if self._options else given)
 
     async def submit(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
@@ -69,13 +77,10 @@ class Submitter(Generic[P, R]):
             definition, args, kwargs or None, self._lane, self._priority, self._tenant
         )
         bounded = True
-        if not (
-            self._plain
-            and core.express_loop is get_running_loop()
-            and not definition.limits
-            and CURRENT.get() is None
-        ):
+        if core.express_loop is not get_running_loop() or get_current():
             bounded = core.here("submit()").intake.receive((job,), self._options)
+        if self._has_terms or definition.limits:
+            bounded &= set_terms(job, self._options)  # A delayed job passes `capacity`.
         if core.telemetry.observer() is None and (accepted := core.backend.offer(job, bounded)):
             return accepted  # type: ignore[return-value]
         assert core.engine
@@ -98,7 +103,11 @@ class Submitter(Generic[P, R]):
             jobs.append(self._new_job(tuple(args), None))
         if not jobs:
             return []
-        return await intake.admit(jobs, self._options, intake.receive(jobs, self._options))
+        bounded = intake.receive(jobs, self._options)
+        if self._has_terms or self._definition.limits:
+            for job in jobs:
+                bounded &= set_terms(job, self._options)
+        return await intake.admit(jobs, self._options, bounded)
 
     def submit_sync(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
         """Like `submit`, but blocks the calling thread, which must not be the loop's."""

@@ -14,6 +14,7 @@ from aiopq.jobs.schedule import Schedule
 from aiopq.jobs.states import FINAL
 from aiopq.jobs.views import utc
 from aiopq.scheduler.task import Submitter
+from aiopq.scheduler.terms import set_terms
 from aiopq.timers.heap import DeadlineHeap, Timer
 from aiopq.timers.rules import Rule
 
@@ -75,7 +76,8 @@ class Timetable:
     async def put(self, plan: Plan, *, declared: bool = False) -> Schedule:
         backend, now = self._core.backend, self._core.backend.epoch()
         job = plan.task._new_job(plan.args, plan.kwargs)
-        self._engine.intake.prepare(job, plan.task._options)
+        set_terms(job, plan.task._options)  # It takes nothing from the caller.
+        backend.check(job)
         new = Schedule(
             name=plan.name,
             task=plan.task.name,

@@ -79,7 +79,8 @@ class DeadlineHeap(Generic[T]):
     def _pop(self) -> T:
         timer = heappop(self._timers)
         item: T = timer[_ITEM]
-        timer.cancel()
+        timer[_ITEM] = timer[_HEAP] = None
+        self._size -= 1
         return item
 
     async def _sleep_until(self, deadline: float) -> None:

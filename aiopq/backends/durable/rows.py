@@ -66,7 +66,7 @@ def row_of(job: Record, bounded: bool) -> Row:
     if extras := job.extras:
         terms = row.pop("terms", Terms())
         if extras.key is not None:
-            row["key"] = json.dumps([job.definition.name, job.tenant, extras.key])
+            row["key"] = json.dumps(extras.key)
         if extras.gates:
             row["gates"] = list(map(gate_text, extras.gates))
         if extras.trace:

@@ -9,7 +9,7 @@ from typing import Any
 from aiopq.backends import refusals
 from aiopq.backends.local.archive import Archive
 from aiopq.backends.local.feed import LocalFeed
-from aiopq.backends.local.flow import Flow, key_of
+from aiopq.backends.local.flow import Flow
 from aiopq.backends.local.reading import page_of, status_of
 from aiopq.backends.port import Admission, Feed, Host, Outlook, Permits, Query
 from aiopq.jobs.decide import stranded
@@ -85,7 +85,7 @@ class LocalBackend:
         if extras:
             if extras.after:
                 self._find_dependencies(extras)
-            if extras.key is not None and (holder := flow.merge(job, extras)):
+            if extras.key in flow.keys and (holder := flow.merge(job, extras)):
                 return holder
         if lane.bound_reached(job) if bounded else lane.unfinished >= self._job_limit:
             return None
@@ -127,7 +127,8 @@ class LocalBackend:
         if job.state in FINAL:
             return None
         extras, raised = job.extend(), priority > job.priority
-        extras.waiter = waiter
+        if waiter or extras.waiter:
+            extras.waiter = waiter
         if raised or depth > extras.depth:
             self._flow.promote(job, max(priority, job.priority), max(depth, extras.depth))
         return job if raised and job.state == RUNNING else None
@@ -164,7 +165,7 @@ class LocalBackend:
         dead = self._archive.dead.get(job_id)
         if dead is None or (letter := dead.more.letter) is None:
             raise refusals.no_letter(job_id)
-        if dead.more.key is not None and (holder := self._flow.keys.get(key_of(dead, dead.more))):
+        if dead.more.key is not None and (holder := self._flow.keys.get(dead.more.key)):
             raise refusals.key_taken(job_id, holder.id)
         needed = [other for other in map(self._find, dead.more.after) if not other.more.missing]
         for other in needed:
@@ -172,8 +173,8 @@ class LocalBackend:
                 raise refusals.dependency_lost(job_id, other.id)
         job = dead.again()
         job.args, job.kwargs = letter.args, letter.kwargs
+        job.number, job.known_id = dead.number, job_id
         extras = job.extend()
-        extras.place, job.number, job.known_id = job.number, dead.number, job_id
         extras.after, extras.expires_in = tuple(needed), None
         self._archive.remove_dead(job_id)
         self._flow.accept(job)
@@ -244,10 +245,9 @@ class LocalBackend:
             async with self._clock.timeout(wait), flow.lanes[job.lane].reservation(job):
                 if holder := flow.merge(job, job.more):
                     return holder
-                if job.known_id:  # Others have arrived while it waited.
-                    job.extend().place = next_number()
-                else:
-                    job.number = next_number()
+                job.place = next_number()  # Others have arrived while it waited.
+                if not job.known_id:
+                    job.number = job.place
                 flow.accept(job)
                 return job
         except TimeoutError:
@@ -259,7 +259,7 @@ class LocalBackend:
     def _find_dependencies(self, extras: Extras) -> None:
         extras.after = needed = tuple(map(self._find, extras.after))
         for other in needed:
-            if other.more.missing:
+            if other.extras and other.extras.missing:
                 raise refusals.unknown_dependency(other.id)
 
     def _find(self, job: Record | str) -> Record:

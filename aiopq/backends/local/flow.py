@@ -12,7 +12,16 @@ from aiopq.backends.local.lane import Lane
 from aiopq.backends.port import Host
 from aiopq.jobs.census import POISONOUS
 from aiopq.jobs.decide import Verdict, lost_dependency
-from aiopq.jobs.record import DEBOUNCE_PATIENCE, Extras, Record, id_of, level_of, next_number
+from aiopq.jobs.record import (
+    DEBOUNCE_PATIENCE,
+    PLACES,
+    Extras,
+    Key,
+    Record,
+    id_of,
+    level_of,
+    next_number,
+)
 from aiopq.jobs.settings import Settings
 from aiopq.jobs.states import (
     BLOCKED,
@@ -29,12 +38,6 @@ from aiopq.jobs.states import (
 from aiopq.jobs.views import DeadLetter, utc
 from aiopq.timers.clock import Clock
 from aiopq.timers.heap import Callbacks, Timer
-
-Key = tuple[str, str | None, str | None]
-
-
-def key_of(job: Record, extras: Extras) -> Key:
-    return job.definition.name, job.tenant, extras.key
 
 
 class Flow:
@@ -80,7 +83,7 @@ class Flow:
             lane.enqueue(job, False)
             return
         if extras.key is not None:
-            self.keys[key_of(job, extras)] = job
+            self.keys[extras.key] = job
         if not (extras.timed or extras.after):
             lane.occupy(job)
             self._offer(job, extras, False)
@@ -100,7 +103,7 @@ class Flow:
 
     def merge(self, job: Record, extras: Extras) -> Record | None:
         """Fold a submit into the job that has its key, if there is one, and return that."""
-        if extras.key is None or not (holder := self.keys.get(key_of(job, extras))):
+        if extras.key is None or not (holder := self.keys.get(extras.key)):
             return None
         if extras.debounce is not None:
             if holder.state == RUNNING:
@@ -122,6 +125,7 @@ class Flow:
             order.remove(job, level, job.tenant)
         if priority != job.priority:
             job.priority, extras.demoted = priority, False
+        job.place -= (depth - extras.depth) * PLACES
         extras.depth = depth
         if at_gates:
             self._offer(job, extras, True)
@@ -154,8 +158,8 @@ class Flow:
         job.args, job.kwargs = (), None
         if extras := job.extras:
             extras.after = ()
-            if extras.key is not None and self.keys.get(key := key_of(job, extras)) is job:
-                del self.keys[key]
+            if extras.key is not None and self.keys.get(extras.key) is job:
+                del self.keys[extras.key]
         job.conclude(state)
         if job in self.dependencies.awaited_by:
             self._tell_dependents(job)
@@ -200,18 +204,20 @@ class Flow:
         elif extras.due is not None and extras.due > now:
             lane.move(job, RETRYING if job.attempt else SCHEDULED)
             lane.counts[job.state] += 1
-            self._delayed[job] = self.arrivals.add_at(partial(self._come_due, job), extras.due)
+            self._delayed[job] = self.arrivals.add_at(
+                partial(self._come_due, job, extras), extras.due
+            )
         else:
             self._arrive(job, extras, now)
 
-    def _come_due(self, job: Record) -> None:
+    def _come_due(self, job: Record, extras: Extras) -> None:
         del self._delayed[job]
         self.lanes[job.lane].counts[job.state] -= 1
-        self._arrive(job, job.extend(), self._now())
+        self._arrive(job, extras, self._now())
         self.host.changed.set()
 
     def _arrive(self, job: Record, extras: Extras, now: float) -> None:
-        extras.place, extras.ready = next_number(), now
+        job.place, extras.ready = next_number() - extras.depth * PLACES, now
         self.lanes[job.lane].move(job, QUEUED)
         self._offer(job, extras, False)
 
