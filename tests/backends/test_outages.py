@@ -39,6 +39,19 @@ async def test_a_submit_whose_reply_is_lost_makes_one_job(app, front):
     assert app.journal.labels("start") == ["lost"]
 
 
+async def test_a_large_job_outlasts_a_lost_reply_and_a_restart(app, front, server):
+    web = await app.client(url=front.url)
+    dropped = front.drop_next_reply(b"large")
+    job = await web.echo.submit(text := "large" * 2000)
+    assert dropped.is_set()
+    await asyncio.to_thread(server.restart)
+    with server.client() as client:
+        assert [client.ttl(key) for key in client.keys("*:body:*")] == [-1]
+    await app.client(workers=1)
+    assert await outcomes(job) == [text]
+    assert len(await web.scheduler.jobs()) == 1
+
+
 async def test_a_claim_whose_reply_is_lost_is_not_stranded(app, front):
     tasks = await app.client(url=front.url, workers=1)
     await tasks.scheduler.pause()
@@ -163,8 +176,9 @@ async def test_a_full_redis_refuses_submits_and_lets_new_workers_drain_it(app, s
     jobs = await web.echo.submit_many([("x" * 10_000,)] * 50)
     with server.client() as client:
         client.config_set("maxmemory", 1)
-        with pytest.raises(aiopq.StoreUnavailable, match="out of memory") as caught:
-            await web.echo.submit("refused")
+        for text in "refused", "refused" * 10_000:
+            with pytest.raises(aiopq.StoreUnavailable, match="out of memory") as caught:
+                await web.echo.submit(text)
         assert "sesame" not in shown(caught.value)
         await app.worker()
         assert await outcomes(*jobs) == ["x" * 10_000] * 50
@@ -181,6 +195,7 @@ async def test_work_goes_on_after_redis_has_lost_all_its_data(app, server):
     with server.client() as client:
         client.flushall()
         client.script_flush()
+        client.function_flush()
     with pytest.raises(aiopq.JobNotFound):
         await outcomes(lost)
     assert await outcomes(await web.echo.submit("next")) == ["next"]

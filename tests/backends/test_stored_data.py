@@ -43,6 +43,31 @@ async def test_a_job_of_15_mib_runs_and_one_of_17_is_refused(app):
     assert (await outcomes(job) == [text]) is True  # pytest would print the difference.
 
 
+async def test_many_large_jobs_that_die_together_all_come_with_their_arguments(app):
+    heard = []
+    web = await app.client()
+    await app.client(lambda it: it.scheduler.on_dead(lambda it: heard.append(it.args)), workers=1)
+    first = await web.echo.options(delay=3600).submit("first")
+    calls = [(letter * 10 * MIB,) for letter in "abcdef"]
+    jobs = await web.echo.options(after=[first]).submit_many(calls)
+    await first.cancel()
+    assert ([(await letter_of(job)).args for job in jobs] == calls) is True
+    await eventually(lambda: len(heard) == len(calls))
+    assert (sorted(heard) == calls) is True
+    assert (sorted(it.args for it in await web.scheduler.dead.list()) == calls) is True
+
+
+@pytest.mark.parametrize("sizes", [(1, 100_000), (100_000, 1), (100_000, 10_000)])
+async def test_a_debounced_job_takes_its_last_arguments_whatever_their_size(app, sizes):
+    web = await app.client(max_finished=0)
+    for size in sizes:
+        job = await web.echo.options(key="k", debounce=0.01).submit("x" * size)
+    await app.client(workers=1, max_finished=0)
+    assert await outcomes(job) == ["x" * sizes[-1]]
+    contents = contents_of(web.scheduler)
+    await eventually(lambda: not contents.parts() & {"body", "bodies"})
+
+
 async def test_a_result_of_17_mib_becomes_a_letter(app):
     tasks = await app.client(workers=1)
     assert "16 MiB" in (await letter_of(await tasks.inflate.submit(17 * MIB))).error

@@ -92,3 +92,25 @@ async def test_pruning_survives_a_write_that_redis_has_replayed_twice(shared_red
             return not await pruner.jobs()
 
         await eventually(is_empty)
+
+
+@pytest.mark.parametrize("tenants", ["aaaa", "abab"])
+async def test_queues_drop_ids_that_redis_has_replayed_without_their_jobs(
+    shared_redis, tmp_path, tenants
+):
+    async with Deployment(shared_redis.url, tmp_path, name=uuid.uuid4().hex) as app:
+        web = await app.client()
+        ended = await web.echo.submit("ended")
+        await ended.cancel()
+        app.journal.release("held")
+        jobs = [await web.alone.options(tenant=it).submit("held") for it in tenants]
+        jobs += [await web.echo.options(tenant=it).submit("plain") for it in tenants]
+        with shared_redis.client() as client:
+            prefix = f"aiopq:{{{web.scheduler.settings.name}}}:"
+            lines = client.keys(f"{prefix}home:*") + client.keys(f"{prefix}line:*")
+            assert len(lines) == 2 * len(set(tenants))
+            for line in lines:
+                client.zadd(line, {ended.id: 0, uuid.uuid4().hex: 0})
+        await app.client(workers=1)
+        assert len(await outcomes(*jobs)) == 8
+        assert (await web.scheduler.status(ended.id)).state == "cancelled"

@@ -27,8 +27,8 @@ _CONSTANTS = {
     "UNBEATABLE": UNBEATABLE,
 }
 # Each part sees the locals of the shared parts before it. Lua allows 200 in one scope.
-_SHARED = "storage", "rows", "bodies", "queues", "gates", "flow", "mail", "inserts"
-_STEPS = "outcomes", "commands", "upkeep", "claims"
+_SHARED = "storage", "rows", "bodies", "queues", "gates", "flow"
+_STEPS = "picks", "mail", "outcomes", "inserts", "commands", "upkeep", "claims"
 _ANY_LIBRARY = "aiopq_" + "?" * 40
 
 
@@ -71,9 +71,11 @@ class Exchange:
         except OutOfMemoryError:
             pass
         except ResponseError as error:
-            if str(error) != "Function not found":
+            if isinstance(error, NoPermissionError) and "'fcall'" in str(error):
+                self._is_function = False
+            elif str(error) != "Function not found":
                 raise
-            if await self._load(channel):
+            elif await self._load(channel):
                 return await self.run(channel, arguments, ())
         return await self._script.run(channel, arguments)
 
@@ -89,7 +91,7 @@ class Exchange:
 
 @cache
 def reads() -> Script:
-    return Script(_join("storage", "rows", "read"))
+    return Script(_join("storage", "rows", "queues", "read"))
 
 
 @cache

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from itertools import zip_longest
 from typing import Any
@@ -12,7 +12,16 @@ from orjson import dumps, loads
 from redis.exceptions import OutOfMemoryError
 
 from aiopq.backends.durable.link import PATIENCE
-from aiopq.backends.durable.wire import FORMAT_VERSION, Batch, Census, Reply, Stored, check_format
+from aiopq.backends.durable.wire import (
+    BYTES_PER_CLAIM,
+    FORMAT_VERSION,
+    Batch,
+    Census,
+    Reply,
+    Row,
+    Stored,
+    check_format,
+)
 from aiopq.backends.port import Query
 from aiopq.backends.redis import programs
 from aiopq.backends.redis.address import parse_address
@@ -123,9 +132,9 @@ class RedisStore:
             for job_id, row, body in zip_longest(ids.decode().split(), rows, bodies)
             if row
         }
-        if None in bodies and (large := [it for it, (row, _) in jobs.items() if "size" in row]):
-            bodies = await channel.call(("MGET", *(f"{self._prefix}body:{it}" for it in large)))
-            for job_id, body in zip(large, bodies, strict=True):
+        for large in _portions(row for row, _ in jobs.values()) if None in bodies else ():
+            found = await channel.call(("MGET", *(f"{self._prefix}body:{it}" for it in large)))
+            for job_id, body in zip(large, found, strict=True):
                 if body:
                     jobs[job_id] = jobs[job_id][0], body
                 elif row := await channel.call(("HGET", f"{self._prefix}jobs", job_id)):
@@ -188,6 +197,20 @@ class RedisStore:
                 return await read()
         except TimeoutError:
             raise StoreUnavailable(f"{self._where} does not answer") from None
+
+
+def _portions(rows: Iterable[Row]) -> list[list[str]]:
+    """The ids of the jobs with large bodies, in as many calls as it takes to keep each short."""
+    portions: list[list[str]] = []
+    room = 0
+    for row in rows:
+        if size := row.get("size"):
+            if size > room:
+                portions.append([])
+                room = BYTES_PER_CLAIM
+            portions[-1].append(row["id"])
+            room -= size
+    return portions
 
 
 def _has_questions(batch: Batch) -> bool:

@@ -14,25 +14,32 @@ local function start(job, token, expiry)
   return true
 end
 
+local function choose(wish, queue)
+  if not wish.awaited_only then -- There is one frontier, which all workers share.
+    return steps.pick(queue, wish.count, rules.frontier and queue.record or wish.turn)
+  end
+  local ids = {}
+  for i, job in ipairs(oldest_in(queue, wish.count, "-inf", "(0")) do
+    ids[i] = job.id
+  end
+  return ids, NOTHING
+end
+
 local function claim(wish)
-  local lane, ids, reserved = lanes[wish.lane], nil, NOTHING
+  local lane = lanes[wish.lane]
   if lane.paused or (lane.queued or 0) == 0 then
     return { turn = wish.turn, more = false }
-  elseif wish.awaited_only then
-    ids = due_by("arrivals:" .. lane_queues[wish.lane].name, "(0", wish.count)
-  else -- There is one frontier, which all workers share.
-    ids, reserved = pick(lane_queues[wish.lane], wish.count, rules.frontier and lane or wish.turn)
   end
-  load_jobs(ids)
-  local picked, started, waited = {}, {}, 0
-  for i = 1, #ids do
-    picked[i] = jobs[ids[i]]
-  end
+  local queue = lane_queues[wish.lane]
+  local ids, reserved = choose(wish, queue)
+  local picked, started, waited = load_jobs(ids), {}, 0
   load_gates(picked)
   local token, expiry = batch.client .. format(":%d", batch.number), end_of_lease()
   for i = 1, #picked do
     local job = picked[i]
-    if not reply_is_full() and start(job, token, expiry) then
+    if not (job and job.state == "queued") then
+      drop_stray(ids[i], queue)
+    elseif not reply_is_full() and start(job, token, expiry) then
       waited, started[#started + 1] = waited + now - job.ready, job.id
       attach(job)
     end

@@ -133,7 +133,7 @@ function commands.save_schedule(command)
   set_due("schedules", command.name, command.due)
   news = true
   if command.job then
-    insert(new_job(command.job, ""), command.body, true)
+    steps.insert_tick(command.job, command.body)
   end
   return true
 end

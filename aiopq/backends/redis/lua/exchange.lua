@@ -15,9 +15,6 @@ local function save()
   for name, lane in pairs(changed_lanes) do
     save_record("lanes", name, lane)
   end
-  if counters then
-    save_record("counters", "all", counters)
-  end
   for lane, changes in pairs(tenant_changes) do
     local counts = hashed["tenants:" .. lane]
     for tenant, change in pairs(changes) do
@@ -53,14 +50,14 @@ local function exchange(args)
   end
   steps.deliver_mail()
   if batch.absent or batch.closing and records.clients[batch.client] then
-    forget_client(batch.client)
+    steps.forget_client(batch.client)
   end
   local rows = save()
   if batch.upkeep then
     steps.plan(batch.upkeep)
   end
   for lane in pairs(fed_lanes) do
-    news = news or lanes[lane].queued > 0
+    news = news or lanes[lane].queued > 0 and not lanes[lane].paused
   end
   if news or not batch.upkeep and resolving[1] then
     call("PUBLISH", prefix .. "work", batch.client)
@@ -84,8 +81,9 @@ local function serve(keys, args, is_full)
   begin_call(keys)
   batch, out_of_memory = decode(args[1]), is_full
   rules = batch.rules
-  local key, life = prefix .. "receipt:" .. batch.client, format("%d", LEASES_TO_FORGET * rules.lease)
-  local stored_format, receipt = unpack(call("MGET", keys[1], key))
+  local key = prefix .. "receipt:" .. batch.client
+  local life = format("%d", LEASES_TO_FORGET * rules.lease)
+  local stored_format, receipt, counted = unpack(call("MGET", keys[1], key, prefix .. "counters"))
   if stored_format and tonumber(stored_format) > FORMAT_VERSION then
     return redis.error_reply("FORMAT " .. stored_format)
   end
@@ -97,7 +95,9 @@ local function serve(keys, args, is_full)
     end
     return reply(text, ids, NOTHING)
   end
+  open_counters(counted)
   local text, rows = exchange(args)
+  save_counters()
   local ids = table.concat(attached, " ")
   if wrote and not stored_format then
     call("SET", keys[1], FORMAT_VERSION)

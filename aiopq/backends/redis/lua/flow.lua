@@ -3,7 +3,7 @@
 local FINAL = { done = true, dead = true, cancelled = true }
 local WAITING = { blocked = true, queued = true, retrying = true }
 
--- What the later parts offer to exchange.lua. Most are named for the field of a batch that they take.
+-- What the later parts offer. Most are named for the field of a batch that they take.
 local steps = {}
 
 local function indexes(kind)
@@ -19,15 +19,20 @@ local LANES = making(function(name)
   return records.lanes[name] or {}
 end)
 
-local by_state, by_task, lanes, changed_lanes, tenant_counts, tenant_changes
+local by_state, by_task, lanes, changed_lanes, lane_queues, tenant_counts, tenant_changes
 local summary, lists -- The lists join the summary last. JSON would write an empty one as {}.
 local attached, attached_bytes -- The jobs that the reply carries, and their large bodies
 local retiring, resolving, mailboxes
 local news, fed_lanes -- For other workers. A fed lane is news if jobs are left in it.
 
+local LANE_QUEUES = making(function(name)
+  changed_lanes[name] = lanes[name]
+  return open_queue("lane", name, lanes[name])
+end)
+
 at_each_call(function()
   by_state, by_task = setmetatable({}, BY_STATE), setmetatable({}, BY_TASK)
-  lanes, changed_lanes = setmetatable({}, LANES), {}
+  lanes, changed_lanes, lane_queues = setmetatable({}, LANES), {}, setmetatable({}, LANE_QUEUES)
   tenant_counts, tenant_changes = setmetatable({}, LISTS), setmetatable({}, LISTS)
   summary, lists, attached, attached_bytes = {}, setmetatable({}, LISTS), {}, 0
   retiring, resolving, mailboxes = {}, {}, setmetatable({}, LISTS)
@@ -107,6 +112,7 @@ local function route(job)
   elseif due and due > now then
     move(job, job.attempt > 0 and "retrying" or "scheduled")
     add(sorted.timers, format("%d", due), job.id)
+    set_alarm(due)
     news = true
   else
     note(job, "due", nil)
@@ -171,6 +177,18 @@ local function add_pending(job, change)
   note(job, "pending", left > 0 and left or nil)
 end
 
+-- The first of these jobs that is unknown, and the first that will never be done.
+local function check_dependencies(ids)
+  load_jobs(ids)
+  local unknown, lost
+  for _, id in ipairs(ids) do
+    local job = jobs[id]
+    unknown = unknown or not job and id
+    lost = lost or job and (job.state == "dead" or job.state == "cancelled") and job
+  end
+  return unknown, lost
+end
+
 local function link(job, terms)
   for i, ids in ipairs(terms.after_later or NOTHING) do
     save_record("linking", job.id .. i, ids)
@@ -227,6 +245,7 @@ local function retire(job)
 end
 
 local function end_of_lease()
+  set_alarm(now + rules.lease)
   return format("%d", now + rules.lease)
 end
 
@@ -268,6 +287,7 @@ local function finish(job, state, result)
   if job.more.needed then
     add(sorted.resolving, state == "done" and "1" or "0", id)
     append(resolving, id)
+    set_alarm(now)
   end
   retire(job)
 end

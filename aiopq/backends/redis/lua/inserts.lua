@@ -2,7 +2,6 @@
 
 local NO_MEMORY = "Redis is out of memory (maxmemory), so the job was not accepted; "
   .. "accepted jobs still run"
-local out_of_memory -- As of the exchange that is being served
 
 -- Fold a submit into the job that has its key.
 local function merge(holder, job, terms, body)
@@ -18,7 +17,9 @@ local function merge(holder, job, terms, body)
         if holder.state == "scheduled" then
           local due = min(now + terms.debounce, holder.submitted + terms.latest)
           note(holder, "due", due)
-          note(holder, "deadline", terms.expires_in and due + terms.expires_in or holder.more.deadline)
+          if terms.expires_in then
+            note(holder, "deadline", due + terms.expires_in)
+          end
         end
       end
     end)
@@ -39,18 +40,6 @@ local function bound_reached(job, terms)
     return "tenant_capacity"
   end
   return waiting_in(job.lane) >= rules.capacity and "capacity"
-end
-
--- The first of these jobs that is unknown, and the first that will never be done.
-local function check_dependencies(ids)
-  load_jobs(ids)
-  local unknown, lost
-  for _, id in ipairs(ids) do
-    local job = jobs[id]
-    unknown = unknown or not job and id
-    lost = lost or job and (job.state == "dead" or job.state == "cancelled") and job
-  end
-  return unknown, lost
 end
 
 local function accept_terms(job, terms)
@@ -100,6 +89,10 @@ local function insert(job, body, is_tick)
     link(job, terms)
   end
   route(job)
+end
+
+function steps.insert_tick(row, body)
+  insert(new_job(row, ""), body, true)
 end
 
 function steps.insert(rows, args)

@@ -1,14 +1,12 @@
 -- Clients, and the outcomes that wait for them.
 
-local LEASES_TO_FORGET = 3 -- How long a silent client keeps its mail and its receipt
-
 function steps.present(slots)
   summary.forgotten = not records.clients[batch.client] or nil
   save_record("clients", batch.client, { slots = slots, alive_until = now + rules.lease })
   set_due("clients", batch.client, now + LEASES_TO_FORGET * rules.lease)
 end
 
-local function forget_client(client)
+function steps.forget_client(client)
   save_record("clients", client, false)
   set_due("clients", client, false)
   write("DEL", prefix .. "mail:" .. client)

@@ -29,7 +29,7 @@ function steps.progress(entries)
 end
 
 function steps.done(entries)
-  load_jobs(entries, 1)
+  load_gates(load_jobs(entries, 1))
   for _, entry in ipairs(entries) do
     local job = leased(entry[1], entry[2])
     if job then
@@ -63,7 +63,7 @@ local function apply(job, verdict)
 end
 
 function steps.settle(verdicts)
-  load_jobs(verdicts, "id")
+  load_gates(load_jobs(verdicts, "id"))
   for _, verdict in ipairs(verdicts) do
     local job = leased(verdict.id, verdict.token)
     if job and not verdict.linger then

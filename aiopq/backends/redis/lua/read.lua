@@ -24,7 +24,7 @@ end
 
 local LEASES = "leases"
 
-local function index_of(field, value)
+local function listing_of(field, value)
   return field == "state" and value == "running" and LEASES or field .. ":" .. value
 end
 
@@ -43,7 +43,7 @@ end
 local function candidates(request, most)
   local indexes, smallest = {}, math.huge
   for field, value in pairs(request.filters) do
-    local index = index_of(field, value)
+    local index = listing_of(field, value)
     local size = call("ZCARD", prefix .. index)
     if size < smallest then
       indexes, smallest = { index }, size
@@ -51,7 +51,7 @@ local function candidates(request, most)
   end
   if not indexes[1] then
     for state in string.gmatch(STATES, "%S+") do
-      indexes[#indexes + 1] = index_of("state", state)
+      indexes[#indexes + 1] = listing_of("state", state)
     end
   end
   local ids = {}
@@ -78,29 +78,39 @@ function reads.page(request)
   return { with_bodies(found, request), #ids == most and ids[most] or "" }
 end
 
-local function ready_of_first(key, from)
-  local id = call("ZRANGEBYSCORE", key, from or "-inf", "+inf", "LIMIT", 0, 1)[1]
-  return id and job_of(id).ready
+local function ready_of_first(line)
+  local id = call("ZRANGE", line.key, 0, 0)[1]
+  return id and job_of(id) and jobs[id].ready or now
 end
 
 local function survey(lane, name)
-  local function key_of(part, ...)
-    return prefix .. table.concat({ part, queue_name("lane", name), ... }, ":")
+  local record = lane.record
+  if (record.length or 0) == 0 then
+    return
   end
-  local arrivals = key_of("arrivals")
-  lane.stale = call("ZCOUNT", prefix .. "expiring:" .. name, "-inf", now)
-  lane.oldest_ready = min(ready_of_first(arrivals) or now, ready_of_first(arrivals, 0) or now)
-  for _, level in ipairs(call("ZREVRANGE", key_of("levels"), 0, -1)) do
-    if not lane.lines then
-      local tenant = call("ZRANGE", key_of("ring", level), 0, 0)[1]
-      lane.lines, lane.top_ready = {}, ready_of_first(key_of("line", level, tenant))
+  local queue = open_queue("lane", name, record)
+  local function add_line(value, tenant, size, ids)
+    append(lane.lines, { floor((value + 1) / 2), tenant, size, ready_of_first(ids) })
+  end
+  lane.stale, lane.lines = call("ZCOUNT", prefix .. "expiring:" .. name, "-inf", now), {}
+  for _, from in ipairs({ "-inf", "0" }) do -- Awaited jobs count as having arrived early.
+    local oldest = oldest_in(queue, 1, from)[1]
+    lane.oldest_ready = min(lane.oldest_ready or now, oldest and oldest.ready or now)
+  end
+  if not record.spread then
+    lane.top_ready = ready_of_first(queue.home)
+    return add_line(record.home_level, record.home_tenant, record.length, queue.home)
+  end
+  for _, value in ipairs(levels_of(queue)) do
+    local level = level_in(queue, value)
+    if not lane.top_ready then
+      local tenant = call("ZRANGE", prefix .. "ring:" .. level.name, 0, 0)[1]
+      lane.top_ready = ready_of_first(line_in(level, tenant).ids)
     end
-    local largest =
-      call("ZREVRANGE", key_of("sizes", level), 0, LARGEST_GROUPS - 1, "WITHSCORES")
+    local sizes = prefix .. "sizes:" .. level.name
+    local largest = call("ZREVRANGE", sizes, 0, LARGEST_GROUPS - 1, "WITHSCORES")
     for i = 1, #largest, 2 do
-      local ready = ready_of_first(key_of("line", level, largest[i]))
-      lane.lines[#lane.lines + 1] =
-        { floor((level + 1) / 2), largest[i], tonumber(largest[i + 1]), ready }
+      add_line(value, largest[i], tonumber(largest[i + 1]), line_in(level, largest[i]).ids)
     end
   end
 end
@@ -122,7 +132,8 @@ end
 
 function reads.schedules(request)
   local key, texts = prefix .. "schedules", {}
-  for _, packed in ipairs(request.name and call("HMGET", key, request.name) or call("HVALS", key)) do
+  local found = request.name and call("HMGET", key, request.name) or call("HVALS", key)
+  for _, packed in ipairs(found) do
     texts[#texts + 1] = packed and cmsgpack.unpack(packed).text or nil
   end
   return texts

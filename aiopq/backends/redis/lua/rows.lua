@@ -13,7 +13,6 @@ at_each_call(function()
 end)
 
 local function unpack_job(id, row)
-  -- stylua: ignore
   local priority, attempt, place, submitted, ready, started, finished,
     state, task, lane, tenant, token, watchers, more_text = unpack_row(LAYOUT, row)
   return {
@@ -37,7 +36,6 @@ local function unpack_job(id, row)
 end
 
 local function pack_job(job)
-  -- stylua: ignore
   return pack(
     LAYOUT, job.priority, job.attempt, job.place, job.submitted, job.ready, job.started,
     job.finished, job.state, job.task, job.lane, job.tenant or "", job.token or "", job.watchers,
@@ -86,9 +84,9 @@ local function note(job, field, value)
   end
 end
 
--- Load the jobs that these entries name: in the given field, or else by being ids themselves.
+-- The jobs that these ids name, or the given field of these entries. Unknown ones are false.
 local function load_jobs(entries, field)
-  local missing, size = {}, 0
+  local found, missing, size = {}, {}, 0
   for i = 1, #entries do
     local id = field and entries[i][field] or entries[i]
     if jobs[id] == nil then
@@ -101,6 +99,10 @@ local function load_jobs(entries, field)
     local id, row = missing[i], rows[i]
     jobs[id] = row and unpack_job(id, row)
   end
+  for i = 1, #entries do
+    found[i] = jobs[field and entries[i][field] or entries[i]]
+  end
+  return found
 end
 
 local function job_of(id)

@@ -1,6 +1,7 @@
 -- The keys, and a write buffer: what a call changes goes out in a few variadic commands.
 
 local CHUNK = 4000 -- Lua's unpack fails at 8,000 values.
+local LEASES_TO_FORGET = 3 -- How long a silent client keeps its mail and its receipt
 
 local call, encode, decode, unpack = redis.call, cjson.encode, cjson.decode, unpack
 local pairs, ipairs, next, setmetatable = pairs, ipairs, next, setmetatable
@@ -36,6 +37,7 @@ local LISTS = making(new_table)
 -- These definitions outlive a call, even one that fails. So each part says how it starts afresh.
 local beginnings = {}
 local prefix, now, now_text, wrote
+local batch, rules, out_of_memory -- Those of the exchange that is being served
 
 local function at_each_call(begin)
   append(beginnings, begin)
@@ -79,14 +81,20 @@ end
 -- A buffer has the pending writes to one sorted set or hash. Removals go out first.
 local sorted, hashed, pending
 
-local function buffers(add, remove)
-  local commands = { add = add, remove = remove }
+local function buffers(commands)
+  return function(key)
+    return { key = key, commands = commands, added = false, removed = false }
+  end
+end
+
+local function by_name(new_buffer)
   return making(function(name)
-    return { key = prefix .. name, commands = commands, added = false, removed = false }
+    return new_buffer(prefix .. name)
   end)
 end
 
-local SORTED, HASHED = buffers("ZADD", "ZREM"), buffers("HSET", "HDEL")
+local sorted_set = buffers({ add = "ZADD", remove = "ZREM" })
+local SORTED, HASHED = by_name(sorted_set), by_name(buffers({ add = "HSET", remove = "HDEL" }))
 
 at_each_call(function()
   sorted, hashed, pending = setmetatable({}, SORTED), setmetatable({}, HASHED), {}
@@ -171,9 +179,39 @@ local function save_record(kind, name, value)
   end
 end
 
+-- The latest `place` and `turn`, and the `alarm`, before which upkeep has nothing to look for.
+local NEVER = 2 ^ 52
+local counters
+
+local function open_counters(packed)
+  packed = packed or cmsgpack.pack(0, 0, NEVER)
+  local place, turn, alarm = cmsgpack.unpack(packed)
+  counters = { place = place, turn = turn, alarm = alarm, packed = packed }
+end
+
+local function save_counters()
+  local packed = cmsgpack.pack(counters.place, counters.turn, counters.alarm)
+  if packed ~= counters.packed then
+    write("SET", prefix .. "counters", packed)
+  end
+end
+
+local function next_count(name)
+  local count = counters[name] + 1
+  counters[name] = count
+  return count
+end
+
+local function set_alarm(time)
+  if time < counters.alarm then
+    counters.alarm = time
+  end
+end
+
 local function set_due(kind, name, due)
   if due then
-    add(sorted[kind .. ":due"], due, name)
+    add(sorted[kind .. ":due"], format("%d", due), name)
+    set_alarm(due)
   else
     remove(sorted[kind .. ":due"], name)
   end
@@ -181,11 +219,6 @@ end
 
 local function due_by(name, time, most)
   return call("ZRANGEBYSCORE", prefix .. name, "-inf", time, "LIMIT", "0", most)
-end
-
--- A queue is a lane's or a gate's. Its name has its length, since a level and a tenant may follow.
-local function queue_name(kind, owner)
-  return format("%d:", #kind + #owner + 1) .. kind .. ":" .. owner
 end
 
 -- Edges between jobs are two ids in one member, so one job's are a range.

@@ -2,7 +2,7 @@
 -- An index entry without its job is dropped: Redis can replay part of a torn append-only file.
 
 local STEP = 500
-local linking -- Whether this exchange has found a fan-in to link
+local has_looked, linking -- Whether this exchange has looked for what is due, and found a fan-in
 
 local function promote()
   local ids = due_by("timers", now_text, STEP)
@@ -76,7 +76,6 @@ local function link_more()
   if name then
     save_record("linking", name, false)
     set_due("linking", name, false)
-    summary.next = now
   end
   return name ~= nil
 end
@@ -116,23 +115,26 @@ end
 
 -- Let through the parked jobs that there is room for.
 function steps.review_gates()
-  local passing, ranks = {}, {}
+  local passing, gates, ranks = {}, {}, {}
   for name, gate in pairs(touched_gates) do
-    local room = next(gate.parked) and min(may_pass(name), STEP - #passing) or 0
+    local room = min(may_pass(name), STEP - #passing)
     if room > 0 then
-      local ids, reserved = pick(gate_queues[name], room, gate.turn)
+      local ids, reserved = steps.pick(queue_at(name), room, gate)
       for i = 1, #ids do
-        append(passing, ids[i])
+        passing[#passing + 1], gates[#gates + 1] = ids[i], name
       end
       for i = 1, #reserved do
         ranks[reserved[i]] = UNBEATABLE
       end
     end
   end
-  load_jobs(passing)
-  for _, id in ipairs(passing) do
-    leave_gates(jobs[id])
-    offer(jobs[id], true, ranks[id])
+  for i, job in ipairs(load_jobs(passing)) do
+    if job and job.more.parked == gates[i] then
+      leave_gates(job)
+      offer(job, true, ranks[job.id])
+    else
+      drop_stray(passing[i], queue_at(gates[i]))
+    end
   end
 end
 
@@ -167,6 +169,10 @@ function steps.prune(upkeep)
 end
 
 function steps.upkeep(upkeep)
+  has_looked, linking = counters.alarm <= now, false
+  if not has_looked then
+    return
+  end
   flush_all()
   local before = format("%d", min(upkeep.reclaim_before, now))
   promote()
@@ -177,23 +183,29 @@ function steps.upkeep(upkeep)
     gate_of(name).due = now
   end
   for _, client in ipairs(due_by("clients:due", before, "10")) do
-    forget_client(client)
+    steps.forget_client(client)
   end
   lists.ticks = due_by("schedules:due", now_text, "100")
 end
 
-local function plan_for(name, from)
-  local score = call("ZRANGEBYSCORE", prefix .. name, from, "+inf", "WITHSCORES", "LIMIT", "0", "1")[2]
-  summary.next = score and min(summary.next or math.huge, tonumber(score)) or summary.next
+local function first_due(name, from)
+  local first = call("ZRANGEBYSCORE", prefix .. name, from, "+inf", "WITHSCORES", "LIMIT", "0", "1")
+  return tonumber(first[2]) or NEVER
 end
 
 -- When there is next something to do. All writes must have been flushed.
 function steps.plan(upkeep)
-  plan_for("timers", "-inf")
-  plan_for("resolving", "-inf")
-  plan_for("gates:due", "-inf")
-  plan_for("schedules:due", "(" .. now_text)
-  if upkeep.reclaim_before > 0 then
-    plan_for("leases", "-inf")
+  local soonest = counters.alarm
+  if has_looked then
+    local leases, schedules = first_due("leases", "-inf"), first_due("schedules:due", "-inf")
+    soonest = NEVER
+    for _, name in ipairs({ "timers", "resolving", "gates:due", "linking:due" }) do
+      soonest = min(soonest, first_due(name, "-inf"))
+    end
+    counters.alarm = min(soonest, leases, schedules, first_due("clients:due", "-inf"))
+    -- What is due and not this worker's to do must not keep it awake.
+    schedules = schedules <= now and first_due("schedules:due", "(" .. now_text) or schedules
+    soonest = min(soonest, schedules, upkeep.reclaim_before > 0 and leases or NEVER)
   end
+  summary.next = summary.next or soonest < NEVER and soonest or nil
 end
