@@ -13,12 +13,14 @@ from typing import TYPE_CHECKING, Any, Self
 from aiopq.jobs.limits import GateName, Limit
 from aiopq.jobs.retry import Retry
 from aiopq.jobs.states import QUEUED, Reason, State
+from aiopq.queue.waiters import wake_all
 
 if TYPE_CHECKING:
+    from asyncio import Future
+
     from opentelemetry.trace import SpanContext
 
     from aiopq.jobs.views import DeadLetter, Progress
-    from aiopq.queue.waiters import Waiters
     from aiopq.timers.heap import Timer
 
 LOWEST, HIGHEST = -100, 100
@@ -80,10 +82,8 @@ class Extras:
         self.detached = False  # It starts a trace of its own.
         # While it waits.
         self.due: float | None = None
-        self.ready: float | None = None  # When it arrived, if not when it was submitted
         self.deadline: float | None = None
         self.demoted = False
-        self.depth = 0  # How many jobs, each awaiting the next, lead to this one
         self.rank: int | None = None  # That of its promises
         self.parked_at: GateName | None = None
         # While it runs.
@@ -114,6 +114,9 @@ class Extras:
     missing: bool = False
     unreadable: str | None = None  # Why a stored result cannot be given out
 
+    def is_expired(self, now: float) -> bool:
+        return self.deadline is not None and now > self.deadline
+
 
 NO_EXTRAS = Extras()
 _AS_SUBMITTED = ("timed", "expires_in", "timeout", "key", "after", "gates", "carried", "trace")
@@ -128,6 +131,7 @@ class Record:
         "attempt",
         "body",
         "definition",
+        "depth",
         "extras",
         "finished",
         "known_id",
@@ -136,6 +140,7 @@ class Record:
         "number",
         "place",
         "priority",
+        "ready",
         "started",
         "state",
         "submitted",
@@ -146,6 +151,7 @@ class Record:
 
     # Each is set when its time comes.
     submitted: float
+    ready: float  # When it last became free to start, limits aside
     started: float
     finished: float
     value: Any
@@ -169,8 +175,9 @@ class Record:
         self.number = self.place = next_number()
         self.state: State = QUEUED
         self.attempt = 0
+        self.depth = 0  # How many jobs, each awaiting the next, lead to this one
         self.known_id: str | None = None  # "" once pruned without ever having needed one
-        self.waiters: Waiters | None = None
+        self.waiters: dict[Future[None], None] | None = None
         self.extras: Extras | None = None
 
     @property
@@ -197,7 +204,8 @@ class Record:
     def conclude(self, state: State) -> None:
         self.state = state
         if self.waiters:
-            self.waiters.wake_all()
+            wake_all(self.waiters)
+            self.waiters = None
 
     def again(self) -> Self:
         """A new job for the same work. It has a trace of its own."""
@@ -226,8 +234,3 @@ arrival: Callable[[Record], int] = attrgetter("place")
 def level_of(job: Record) -> float:
     """A demoted job waits half a step below its priority, apart from the healthy ones."""
     return job.priority - 0.5 if job.extras and job.extras.demoted else job.priority
-
-
-def ready_since(job: Record) -> float:
-    extras = job.extras
-    return job.submitted if extras is None or extras.ready is None else extras.ready

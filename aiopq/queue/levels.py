@@ -42,7 +42,7 @@ class Level(Generic[T]):
     def line_of(self, tenant: Hashable) -> deque[T] | EditedLine[T]:
         """The tenant's line, ready for more items."""
         if tenant == self.tenant:
-            if isinstance(self.line, ShortLine):
+            if type(self.line) is ShortLine:
                 self.line = deque(self.line)
             return self.line
         if self.others is None:

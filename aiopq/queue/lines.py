@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 from heapq import heapify, heappop, heappush
 from itertools import count
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, final
 
 from aiopq.queue.order import Arrival
 
@@ -56,6 +56,7 @@ class RemovableHeap(Generic[T]):
         return entry[0]
 
 
+@final
 class ShortLine(list[T]):
     """Stands in for a deque, at a tenth of its size, until a second item comes."""
 

@@ -7,7 +7,7 @@ its future is done, and whatever the future carried would then be lost.
 import asyncio
 from asyncio import get_running_loop
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 
 from aiopq.queue.order import Order
 from aiopq.queue.policies import Policy, new_order
@@ -16,6 +16,12 @@ from aiopq.queue.policies import Policy, new_order
 def _is_awaited(future: asyncio.Future[None]) -> bool:
     """A queue can outlive a loop that closed without cancelling its tasks."""
     return not future.done() and not future.get_loop().is_closed()
+
+
+def wake_all(futures: Iterable[asyncio.Future[None]]) -> None:
+    for future in futures:
+        if _is_awaited(future):
+            future.set_result(None)
 
 
 class Waiters(OrderedDict[asyncio.Future[None], None]):
@@ -42,9 +48,7 @@ class Waiters(OrderedDict[asyncio.Future[None], None]):
         return None
 
     def wake_all(self) -> None:
-        for future in self:
-            if _is_awaited(future):
-                future.set_result(None)
+        wake_all(self)
         self.clear()
 
 

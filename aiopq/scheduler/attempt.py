@@ -38,7 +38,7 @@ class Attempts:
         """Raise if the job must not run. Otherwise set its context, and return its timeout."""
         if extras.interrupted:
             raise asyncio.CancelledError
-        if extras.deadline is not None and job.started > extras.deadline:
+        if extras.deadline is not None and extras.is_expired(job.started):
             extras.unusable = "expired", _too_late(job.started - extras.deadline, extras.error)
         if extras.unusable:
             raise extras.unusable[1]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Generator
+from collections.abc import Generator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from aiopq import checks
@@ -13,10 +13,10 @@ from aiopq.jobs.record import HIGHEST, LOWEST, Record
 from aiopq.jobs.states import DONE, FINAL
 from aiopq.jobs.views import Status
 from aiopq.queue.threads import run_from_thread
-from aiopq.queue.waiters import Waiters
 
 if TYPE_CHECKING:
     from aiopq.scheduler.core import Core
+    from aiopq.scheduler.engine import Engine
 
 R_co = TypeVar("R_co", covariant=True)
 
@@ -35,7 +35,15 @@ class Job(Record, Generic[R_co]):
 
     def __await__(self) -> Generator[Any, None, R_co]:
         while self.state not in FINAL:
-            yield from self._next_news().__await__()
+            engine = self._watch()
+            news = engine.loop.create_future()
+            waiters = self.waiters = self.waiters or {}
+            waiters[news] = None
+            try:
+                parent = engine.current_job()
+                yield from (engine.nesting.wait(parent, self, news) if parent else news).__await__()
+            finally:
+                del waiters[news]
         if self.state != DONE:
             self._raise_unless_done()
         return self.value  # type: ignore[no-any-return]
@@ -90,7 +98,7 @@ class Job(Record, Generic[R_co]):
     def _core(self) -> Core:
         return self.definition.owner  # type: ignore[no-any-return]
 
-    def _next_news(self) -> Awaitable[None]:
+    def _watch(self) -> Engine:
         if extras := self.extras:
             if extras.missing:
                 raise refusals.not_found(self.id)
@@ -98,12 +106,8 @@ class Job(Record, Generic[R_co]):
                 raise TypeError(extras.unreadable)
         core: Core = self.definition.owner
         engine = core.here("waiting for a job")
-        if self.waiters is None:
-            self.waiters = Waiters()
         core.backend.watch(self)
-        if parent := engine.current_job():
-            return engine.nesting.wait(parent, self, self.waiters)
-        return self.waiters.wait()
+        return engine
 
     def _raise_unless_done(self) -> None:
         if letter := self.more.letter:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,6 @@ from aiopq.errors import Deadlock, StoreUnavailable
 from aiopq.jobs.limits import GateName, describe
 from aiopq.jobs.record import DEEPEST, LOWEST, NO_EXTRAS, Record
 from aiopq.jobs.states import FINAL
-from aiopq.queue.waiters import Waiters
 
 if TYPE_CHECKING:
     from aiopq.scheduler.core import Core
@@ -25,23 +25,23 @@ class Nesting:
         # For each gate and each wait that needs it, the waiting jobs that hold a permit of it.
         self._holders: dict[GateName, dict[object, set[str]]] = {}
 
-    async def wait(self, parent: Record, child: Record, finished: Waiters) -> None:
+    async def wait(self, parent: Record, child: Record, news: asyncio.Future[None]) -> None:
         if child is parent or (child.known_id and child.known_id == parent.known_id):
             raise Deadlock(f"job {parent.id} awaits itself")
-        pool, backend, wait = self._engine.pools[parent.lane], self._core.backend, object()
+        pool, backend = self._engine.pools[parent.lane], self._core.backend
         ours, theirs = parent.extras or NO_EXTRAS, child.extras or NO_EXTRAS
         limited = self._core.has_limits or ours.holds or theirs.gates
-        depth = ours.depth + 1 if ours.depth < DEEPEST else DEEPEST
+        depth = parent.depth + 1 if parent.depth < DEEPEST else DEEPEST
         if raised := backend.urge(child, parent.priority, depth, parent.id if limited else None):
             self._pass_on(raised, depth, bool(limited))
-        pool.lend(parent, wait, child)
+        pool.lend(parent, news, child)
         try:
             if limited:
-                await self._wait_unless_deadlocked(parent, child, finished)
+                await self._wait_unless_deadlocked(parent, child, news)
             else:
-                await finished.wait()
+                await news
         finally:
-            pool.reclaim(parent, wait)
+            pool.reclaim(parent, news)
             if limited and child.state not in FINAL and self._engine.open:
                 backend.urge(child, LOWEST, 0, None)
 
@@ -56,25 +56,25 @@ class Nesting:
                     raised.append(running)
 
     async def _wait_unless_deadlocked(
-        self, parent: Record, child: Record, finished: Waiters
+        self, parent: Record, child: Record, news: asyncio.Future[None]
     ) -> None:
         # Look again and again: the chain of waiting ancestors can still grow at its top.
-        wait, needed, pause = object(), child.more.gates, _FIRST_RECHECK
+        needed, pause = child.more.gates, _FIRST_RECHECK
         look = bool(needed)
         try:
             while True:
                 if look:
                     with suppress(StoreUnavailable):
-                        needed = await self._check(parent, child, wait)
+                        needed = await self._check(parent, child, news)
                 if child.state in FINAL or child.more.missing or not self._engine.open:
                     return None
                 with suppress(TimeoutError):
                     async with self._core.clock.timeout(None if look and not needed else pause):
-                        return await finished.wait()
+                        return await asyncio.shield(news)
                 look, pause = True, min(2 * pause, _LONGEST_RECHECK)
         finally:
-            for gate in [gate for gate, waits in self._holders.items() if wait in waits]:
-                del self._holders[gate][wait]
+            for gate in [gate for gate, waits in self._holders.items() if news in waits]:
+                del self._holders[gate][news]
                 if not self._holders[gate]:
                     del self._holders[gate]
 

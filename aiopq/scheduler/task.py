@@ -61,7 +61,7 @@ class Submitter(Generic[P, R]):
 
     def options(self, **options: Unpack[JobOptions]) -> Submitter[P, R]:
         """The same task with these options on top of its present ones."""
-        given = checks.keywords("options()", options, JOB_CHECKS, True)
+        given = checks.keywords("options()", options, JOB_CHECKS, or_none=True)
         return Submitter(self._definition, self._options | given if self._options else given)
 
     async def submit(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:

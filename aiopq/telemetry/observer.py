@@ -6,7 +6,7 @@ from opentelemetry.metrics import MeterProvider
 from opentelemetry.trace import TracerProvider
 
 from aiopq.jobs.decide import Verdict
-from aiopq.jobs.record import Record, ready_since
+from aiopq.jobs.record import Record
 from aiopq.jobs.settings import Settings
 from aiopq.jobs.views import DeadLetter
 from aiopq.telemetry.attributes import error_type
@@ -104,4 +104,4 @@ class Observer:
 
 
 def _time_in_queue(job: Record) -> float:
-    return max(job.started - ready_since(job), 0)
+    return max(job.started - job.ready, 0)

@@ -138,8 +138,9 @@ class DurableBackend:
         )
         if (running := self._worker.held.get(job.id)) is None:
             return None
-        extras, raised = running.extend(), priority > running.priority
-        running.priority, extras.depth = max(priority, running.priority), max(depth, extras.depth)
+        raised = priority > running.priority
+        running.priority = max(priority, running.priority)
+        running.depth = max(depth, running.depth)
         return running if raised else None
 
     async def permits(self, job_id: str) -> Permits:

@@ -6,7 +6,7 @@ from aiopq.backends.durable.wire import Stored
 from aiopq.jobs.record import Definition, Record
 from aiopq.jobs.states import RUNNING
 
-_EXTRAS = frozenset({"trace", "detached", "deadline", "error", "depth", "holds"})
+_EXTRAS = frozenset({"trace", "detached", "deadline", "error", "holds"})
 
 
 class Claim(Record):
@@ -23,7 +23,8 @@ class Claim(Record):
         self.state = RUNNING
         self.token = row.get("token", "")
         self.attempt = row.get("attempt", 0)
-        self.submitted = (row.get("ready") or row["submitted"]) / 1000 - offset
+        self.depth = row.get("depth", 0)
+        self.ready = (row.get("ready") or row["submitted"]) / 1000 - offset
         self.reserved_turn = False
         if _EXTRAS.isdisjoint(row):
             return
@@ -31,7 +32,6 @@ class Claim(Record):
         extras.trace = parse_trace(row.get("trace"))
         extras.detached = "detached" in row
         extras.error = row.get("error")
-        extras.depth = row.get("depth", 0)
         extras.holds = tuple(map(parse_gate, row.get("holds", ())))
         if "deadline" in row:
             extras.deadline = row["deadline"] / 1000 - offset

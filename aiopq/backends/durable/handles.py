@@ -16,6 +16,7 @@ from aiopq.backends.durable.wire import Batch, Mail, Reply
 from aiopq.backends.durable.worker import Worker
 from aiopq.jobs.record import Record
 from aiopq.jobs.states import CANCELLED, DEAD, DONE, State
+from aiopq.queue.waiters import wake_all
 
 _SWEEP_FROM = 1000
 _POLL_INTERVAL = 1.0
@@ -64,8 +65,7 @@ class Handles:
     def wake_all(self) -> None:
         for jobs in self.awaited.values():
             for job in jobs:
-                if job.waiters:
-                    job.waiters.wake_all()
+                wake_all(job.waiters or ())
 
     def next_need(self) -> float:
         if self.mail_waits and (self.awaited or self._worker.held or self._behind):

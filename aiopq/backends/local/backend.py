@@ -87,7 +87,10 @@ class LocalBackend:
                 self._find_dependencies(extras)
             if extras.key in flow.keys and (holder := flow.merge(job, extras)):
                 return holder
-        if lane.bound_reached(job) if bounded else lane.unfinished >= self._job_limit:
+        if not bounded:
+            if lane.unfinished >= self._job_limit:
+                return None
+        elif lane.room.free <= 0 or (lane.share and lane.tenant_is_full(job)):
             return None
         flow.accept(job)
         return job
@@ -126,11 +129,11 @@ class LocalBackend:
     def urge(self, job: Record, priority: int, depth: int, waiter: str | None) -> Record | None:
         if job.state in FINAL:
             return None
-        extras, raised = job.extend(), priority > job.priority
-        if waiter or extras.waiter:
-            extras.waiter = waiter
-        if raised or depth > extras.depth:
-            self._flow.promote(job, max(priority, job.priority), max(depth, extras.depth))
+        if waiter or job.extras:
+            job.extend().waiter = waiter
+        raised, deeper = priority > job.priority, depth > job.depth
+        if raised or deeper:
+            self._flow.promote(job, priority if raised else job.priority, max(depth, job.depth))
         return job if raised and job.state == RUNNING else None
 
     async def permits(self, job_id: str) -> Permits:
@@ -156,7 +159,7 @@ class LocalBackend:
         job = self._find(job)
         if job.state in FINAL or job.state == RUNNING or job.more.missing:
             return False
-        self._flow.promote(job, priority, job.more.depth)
+        self._flow.promote(job, priority, job.depth)
         return True
 
     async def replay(self, job_id: str) -> Record:
@@ -237,12 +240,14 @@ class LocalBackend:
         flow, wait = self._flow, admission.wait
         if flow.closed:
             raise refusals.stopping()
-        bound = flow.lanes[job.lane].bound_reached(job) if admission.bounded else "max_jobs"
-        assert bound
-        if wait == 0 or not admission.bounded:
+        if not admission.bounded:
+            raise refusals.full(job, self._settings, "max_jobs")
+        lane = flow.lanes[job.lane]
+        bound = "tenant_capacity" if lane.tenant_is_full(job) else "capacity"
+        if wait == 0:
             raise refusals.full(job, self._settings, bound)
         try:
-            async with self._clock.timeout(wait), flow.lanes[job.lane].reservation(job):
+            async with self._clock.timeout(wait), lane.reservation(job):
                 if holder := flow.merge(job, job.more):
                     return holder
                 job.place = next_number()  # Others have arrived while it waited.

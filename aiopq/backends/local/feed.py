@@ -5,7 +5,7 @@ from typing import Any
 
 from aiopq.backends.local.flow import Flow
 from aiopq.jobs.decide import Verdict
-from aiopq.jobs.record import Extras, Record, ready_since
+from aiopq.jobs.record import Extras, Record
 from aiopq.jobs.states import DONE, RUNNING
 
 
@@ -26,12 +26,12 @@ class LocalFeed:
         lane = self._lane
         while lane.order.size and not lane.paused:
             job = lane.order.pop()
-            if job.extras is None:
-                lane.time_in_queue += now - job.submitted
-            elif self._may_start(job, job.extras, now):
-                lane.time_in_queue += now - ready_since(job)
-            else:
+            extras = job.extras
+            if extras and extras.deadline is not None:
+                self._note_expiry(job, extras, now)
+            if extras and extras.rank is not None and not self._flow.gates.claim(job, extras, now):
                 continue
+            lane.time_in_queue += now - job.ready
             lane.vacate(job)
             lane.started += 1
             lane.running += 1
@@ -61,12 +61,8 @@ class LocalFeed:
     def forestall(self, job: Record, verdict: Verdict) -> None:
         self._flow.settle(job, verdict)
 
-    def _may_start(self, job: Record, extras: Extras, now: float) -> bool:
-        gates = self._flow.gates
-        if extras.deadline is not None:
-            self._lane.dequeued(job, extras)
-            if now > extras.deadline:  # It only starts in order to die, which needs no permit.
-                gates.remove(job, extras)
-                gates.review(extras.gates)
-                return True
-        return not extras.gates or gates.claim(job, extras, now)
+    def _note_expiry(self, job: Record, extras: Extras, now: float) -> None:
+        self._lane.dequeued(job, extras)
+        if extras.is_expired(now):  # It only starts in order to die, which needs no permit.
+            self._flow.gates.remove(job, extras)
+            self._flow.gates.review(extras.gates)

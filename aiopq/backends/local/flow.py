@@ -73,33 +73,20 @@ class Flow:
 
     def accept(self, job: Record) -> None:
         """Take in a new job, whether or not there is room. Its `after` holds records."""
-        now = job.submitted = self._now()
+        now = job.submitted = job.ready = self._now()
         lane, extras = self.lanes[job.lane], job.extras
         lane.accepted += 1
         if job.known_id:
             self.archive.by_id[job.known_id] = job
-        if extras is None:
-            lane.occupy(job)
-            lane.enqueue(job, False)
-            return
-        if extras.key is not None:
-            self.keys[extras.key] = job
-        if not (extras.timed or extras.after):
-            lane.occupy(job)
-            self._offer(job, extras, False)
-            return
-        job.state = SCHEDULED  # It has no place yet.
-        if extras.timed:
-            delay = extras.delay if extras.at is None else extras.at - self.clock.epoch()
-            self._set_due(extras, now + delay if delay else now)
-        for other in extras.after:
-            assert isinstance(other, Record)
-            if other.state not in FINAL:
-                self.dependencies.link(job, other)
-            elif other.state != DONE:
-                self.bury(job, lost_dependency(other.id, other.state))
-                return
-        self._route(job, extras, now)
+        if extras:
+            if extras.key is not None:
+                self.keys[extras.key] = job
+            if extras.timed or extras.after:
+                return self._accept_on_terms(job, extras, now)
+        lane.occupy(job)
+        if extras and extras.gates:
+            return self.gates.promise(job, extras, False)
+        return lane.enqueue(job, False)
 
     def merge(self, job: Record, extras: Extras) -> Record | None:
         """Fold a submit into the job that has its key, if there is one, and return that."""
@@ -110,30 +97,28 @@ class Flow:
                 return None
             self._debounce(holder, job, extras.debounce)
         if job.priority > holder.priority:
-            self.promote(holder, job.priority, holder.more.depth)
+            self.promote(holder, job.priority, holder.depth)
         return holder
 
     def promote(self, job: Record, priority: int, depth: int) -> None:
         """Change what orders a job, wherever it waits."""
-        extras, level = job.extend(), level_of(job)
-        order = self.lanes[job.lane].order if job.state == QUEUED and not extras.gates else None
-        at_gates = not order and (job.state == QUEUED or extras.parked_at is not None)
-        goes_ahead = depth != extras.depth
-        if at_gates:
+        extras, queued = job.extras, job.state == QUEUED
+        if extras and extras.gates and (queued or extras.parked_at):
             self._detach(job, extras)
-        elif order and goes_ahead:
-            order.remove(job, level, job.tenant)
-        if priority != job.priority:
-            job.priority, extras.demoted = priority, False
-        job.place -= (depth - extras.depth) * PLACES
-        extras.depth = depth
-        if at_gates:
-            self._offer(job, extras, True)
+            _rerank(job, priority, depth)
+            self.gates.promise(job, extras, True)
             self.gates.review(extras.gates)
-        elif order and goes_ahead:
-            order.insert(job, level_of(job), job.tenant)
-        elif order:
-            order.move(job, level, job.tenant, level_of(job))
+        elif queued:
+            order, level = self.lanes[job.lane].order, level_of(job)
+            if depth == job.depth:
+                _rerank(job, priority, depth)
+                order.move(job, level, job.tenant, level_of(job))
+            else:
+                order.remove(job, level, job.tenant)
+                _rerank(job, priority, depth)
+                order.insert(job, level_of(job), job.tenant)
+        else:
+            _rerank(job, priority, depth)
 
     def settle(self, job: Record, verdict: Verdict) -> None:
         job.attempt = verdict.attempt
@@ -196,6 +181,20 @@ class Flow:
         self.host.died(job, letter, verdict.cause)
         return letter
 
+    def _accept_on_terms(self, job: Record, extras: Extras, now: float) -> None:
+        job.state = SCHEDULED  # It has no place yet.
+        if extras.timed:
+            delay = extras.delay if extras.at is None else extras.at - self.clock.epoch()
+            self._set_due(extras, now + delay if delay else now)
+        for other in extras.after:
+            assert isinstance(other, Record)
+            if other.state not in FINAL:
+                self.dependencies.link(job, other)
+            elif other.state != DONE:
+                self.bury(job, lost_dependency(other.id, other.state))
+                return
+        self._route(job, extras, now)
+
     def _route(self, job: Record, extras: Extras, now: float) -> None:
         """Send a job that is nowhere to where it has to wait."""
         lane = self.lanes[job.lane]
@@ -217,7 +216,7 @@ class Flow:
         self.host.changed.set()
 
     def _arrive(self, job: Record, extras: Extras, now: float) -> None:
-        job.place, extras.ready = next_number() - extras.depth * PLACES, now
+        job.place, job.ready = next_number() - job.depth * PLACES, now
         self.lanes[job.lane].move(job, QUEUED)
         self._offer(job, extras, False)
 
@@ -286,3 +285,10 @@ class Flow:
     def _doom(self, job: Record, dependency: Record) -> None:
         if job.state not in FINAL and not self.closed:  # What a stop ends, it ends as "shutdown".
             self.bury(job, lost_dependency(dependency.id, dependency.state))
+
+
+def _rerank(job: Record, priority: int, depth: int) -> None:
+    if job.extras and priority != job.priority:
+        job.extras.demoted = False
+    job.place -= (depth - job.depth) * PLACES
+    job.priority, job.depth = priority, depth

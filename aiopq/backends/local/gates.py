@@ -168,7 +168,7 @@ class Gates:
         if (queue := gate.queue) is None:
             queue = gate.queue = new_order(self._policy, arrival)
             self._plan(gate, at_once=False)
-        if again or extras.depth:
+        if again or job.depth:
             queue.insert(job, level_of(job), job.tenant)
         else:
             queue.push(job, level_of(job), job.tenant)

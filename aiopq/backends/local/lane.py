@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from aiopq.jobs.census import lane_stats
-from aiopq.jobs.record import Extras, Record, arrival, level_of, ready_since
+from aiopq.jobs.record import Extras, Record, arrival, level_of
 from aiopq.jobs.settings import Settings
 from aiopq.jobs.states import (
     BLOCKED,
@@ -86,7 +86,7 @@ class Lane:
         if extras is None:
             self.order.push(job, job.priority, job.tenant)
         else:
-            if again or extras.depth:
+            if again or job.depth:
                 self.order.insert(job, level_of(job), job.tenant)
             else:
                 self.order.push(job, level_of(job), job.tenant)
@@ -105,11 +105,9 @@ class Lane:
             self.wake = None
             wake()
 
-    def bound_reached(self, job: Record) -> str | None:
-        """The setting that leaves no room for the job, if one does."""
-        if self.share and (room := self._tenant_rooms.get(job.tenant or "")) and room.free <= 0:
-            return "tenant_capacity"
-        return "capacity" if self.room.free <= 0 else None
+    def tenant_is_full(self, job: Record) -> bool:
+        room = self._tenant_rooms.get(job.tenant or "")
+        return room is not None and room.free <= 0
 
     @asynccontextmanager
     async def reservation(self, job: Record) -> AsyncIterator[None]:
@@ -133,7 +131,7 @@ class Lane:
         for job, size in self.order.groups():
             group = job.priority, job.tenant
             sizes[group] += size
-            since[group] = min(ready_since(job), since.get(group, now))
+            since[group] = min(job.ready, since.get(group, now))
         return lane_stats(
             {
                 **self.counts,
@@ -148,7 +146,7 @@ class Lane:
             capacity=self._settings.capacity,
             paused=self.paused,
             stale=len(self._stale),
-            top_priority_age=now - ready_since(self.order.top()) if sizes else 0,
+            top_priority_age=now - self.order.top().ready if sizes else 0,
             oldest_age=now - min(since.values(), default=now),
             backlogs=(Backlog(*group, size, now - since[group]) for group, size in sizes.items()),
         )
