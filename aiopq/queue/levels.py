@@ -66,10 +66,10 @@ class Level(Generic[T]):
         return line
 
     def insert(self, item: T, tenant: Hashable, arrival: Arrival[T]) -> None:
-        line, place = self.line_of(tenant), arrival(item)
-        if type(line) is deque and (not line or place > arrival(line[-1])):
+        line = self.line_of(tenant)
+        if type(line) is deque and (not line or arrival(item) > arrival(line[-1])):
             line.append(item)
-        elif type(line) is deque and place < arrival(line[0]):
+        elif type(line) is deque and arrival(item) < arrival(line[0]):
             line.appendleft(item)
         else:
             self.edit(tenant, line, arrival).insert(item)
@@ -164,11 +164,12 @@ class LevelOrder(Generic[T]):
             self.push(item, priority, tenant)
 
     def pop(self) -> T:
-        pops = self._pops + 1
+        pops, level = self._pops + 1, self._top
         if pops == self._next_reserved:
-            level = self._longest_waiting()
+            if len(level.line) < self.size:  # Or else nobody else waits.
+                level = self._longest_waiting()
             self._next_reserved += self._period
-        elif not (level := self._top).line:
+        elif not level.line:
             level = self._highest()
         self._pops = level.since = pops
         self.size -= 1
