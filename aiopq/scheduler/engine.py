@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import os
 from collections.abc import Coroutine
 from contextlib import AsyncExitStack, suppress
 from contextvars import copy_context
@@ -14,6 +15,7 @@ from aiopq.backends import refusals
 from aiopq.errors import Deadlock
 from aiopq.jobs.decide import put_back
 from aiopq.jobs.record import Record
+from aiopq.jobs.settings import Settings
 from aiopq.jobs.views import DeadLetter
 from aiopq.scheduler.core import Core
 from aiopq.scheduler.current import CURRENT, get_current
@@ -53,6 +55,8 @@ class Engine:
         self.nesting = Nesting(core, self)
         self.reporter = Reporter(core, self)
         self.timetable = Timetable(core, self)
+        if default_wait is not None and not core.backend.durable:  # A server does not join.
+            _warn_of_a_forgotten_store(core.settings)
         self._core = core
         self._started = asyncio.Event()
         self._stop_requested = asyncio.Event()
@@ -218,6 +222,20 @@ class Engine:
             f"the lane {name!r} " + ("is paused; resume() it" if lane.paused else "has no workers")
             for name, lane in lanes.items()
             if (lane.size or lane.scheduled) and (lane.paused or not lane.workers)
+        )
+
+
+def _warn_of_a_forgotten_store(settings: Settings) -> None:
+    """A server whose jobs were meant for a worker would lose them, and only say so at its stop."""
+    if not any(settings.slots.values()):
+        logger.warning(
+            "no job can ever run: this scheduler keeps its jobs in memory and has no workers; "
+            "give it workers, or the URL of a store"
+        )
+    elif os.environ.get("AIOPQ_URL", "") not in ("", settings.url):
+        logger.warning(
+            "this scheduler keeps its jobs in memory, since only the command line reads AIOPQ_URL; "
+            'to use that store, write Scheduler(os.environ["AIOPQ_URL"])'
         )
 
 

@@ -194,3 +194,16 @@ async def test_a_loop_that_fails_is_restarted_and_health_says_so():
         health = scheduler.health()
         assert (health.ok, health.running, health.restarts) == (False, True, 1)
         assert "disk is full" in health.problems[0]
+
+
+@pytest.mark.parametrize(
+    ("workers", "url", "warning"),
+    [(0, "", "no job can ever run"), (1, "sqlite:///jobs.db", "AIOPQ_URL"), (1, "memory://", "")],
+)
+async def test_a_server_in_memory_warns_if_it_seems_meant_for_a_store(
+    workers, url, warning, monkeypatch, caplog
+):
+    monkeypatch.setenv("AIOPQ_URL", url)
+    async with aiopq.Scheduler(workers=workers).lifespan(None):
+        assert len(caplog.messages) == bool(warning)
+        assert warning in caplog.text

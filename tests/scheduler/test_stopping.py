@@ -128,6 +128,7 @@ async def test_hooks_get_their_own_grace_and_the_warning_counts_what_they_missed
         saved.append(letter.args)
 
     async with scheduler.lifespan():
+        caplog.clear()  # The start warns that there are no workers.
         await echo_task(scheduler).submit_many([(0.01,), (0.02,), (3600,)])
     assert saved == [(0.01,), (0.02,)]
     [warning] = warnings_in(caplog)
@@ -279,3 +280,13 @@ async def test_the_host_runs_while_a_stop_turns_a_backlog_into_letters():
     assert max(after - before for before, after in pairwise(seen)) <= 500
     letters = [(letter.id, letter.reason) for letter in stop.result()]
     assert letters == [(job.id, "shutdown") for job in jobs]
+
+
+async def test_a_join_ends_quietly_with_a_stop_that_takes_many_turns():
+    scheduler = aiopq.Scheduler()
+    echo = echo_task(scheduler)
+    await scheduler.start()
+    first = await echo.options(delay=3600).submit()
+    await echo.options(after=first).submit_many([()] * 3000)
+    joined, letters = await asyncio.gather(scheduler.join(), scheduler.stop(grace=0))
+    assert (joined, len(letters)) == (None, 3001)

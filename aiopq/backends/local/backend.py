@@ -59,6 +59,8 @@ class LocalBackend:
         lanes, arrivals = self._flow.lanes.values(), self._flow.arrivals
         if not any(lane.unfinished for lane in lanes):
             return "idle"
+        if self._flow.closed:  # The rest are about to become letters.
+            return "moving"
         if any(lane.running or (lane.serves and lane.order.size) for lane in lanes):
             return "moving"
         in_vain = sum(lane.delayed for lane in lanes if not lane.serves)

@@ -173,7 +173,8 @@ class Flow:
         self._lose(job, DEAD)
         self.lanes[job.lane].counts["poison"] += verdict.reason in POISONOUS
         extras.after, kept = after, job
-        if verdict.cause:  # Only a handle may keep its frames alive, so the archive gets a twin.
+        if verdict.cause is not None:
+            # Only a handle may keep the exception's frames alive, so the archive gets a twin.
             kept = copy.copy(job)
             kept.extras = copy.copy(extras)
             extras.cause = verdict.cause
