@@ -2,6 +2,7 @@
 
 from aiopq.backends.redis import programs
 from aiopq.backends.sqlite import outcomes, upkeep
+from tests.chaos import traffic
 
 
 def ignore_tokens():
@@ -12,6 +13,7 @@ def ignore_tokens():
 
     outcomes._leased = leased_to_anyone
     _edit_script("outcomes", "job.token == token", "job.token")
+    traffic.SLOW_WEIGHT = 300  # It only shows if a stale result meets a job that still runs.
 
 
 def never_reclaim():

@@ -30,7 +30,7 @@ def test_every_guarantee_holds_under_each_kind_of_fault(soak, backend, kinds):
 
 def test_a_store_that_ignores_tokens_is_found_out(soak):
     result = soak(
-        "--backend redis --sabotage tokens --only freeze-worker --faults 2 --jobs 3000 --lease 0.75"
+        "--backend redis --sabotage tokens --only freeze-worker --faults 1 --jobs 6000 --lease 0.75"
     )
     assert result.returncode == 1
     assert "FAILED results come from lease holders" in result.stdout, result.stdout + result.stderr

@@ -7,6 +7,7 @@ from contextlib import suppress
 import aiopq
 from tests.chaos.ledger import events_of
 
+SLOW_WEIGHT = 2
 _OPEN_JOBS = 3000
 _SUBMITTERS = 4
 _PRIORITIES = aiopq.LOW, aiopq.NORMAL, aiopq.NORMAL, 5, aiopq.HIGH
@@ -27,7 +28,7 @@ class Traffic:
             lambda: self.submit("flaky", 40): 6,
             lambda: self.submit("doomed", 2): 4,
             lambda: self.submit("overdue", 2): 4,
-            lambda: self.submit("slow", 1): 2,
+            lambda: self.submit("slow", 1): SLOW_WEIGHT,
             lambda: self.submit("paced", 25): 2,
             self._delayed: 8,
             self._limited: 8,
