@@ -12,21 +12,23 @@ _EXTRAS = frozenset({"trace", "detached", "deadline", "error", "holds"})
 class Claim(Record):
     """Its arguments stay in `body` until it starts."""
 
-    __slots__ = ("reserved_turn", "row", "token")
+    __slots__ = ("id", "reserved_turn", "row", "token")
+
+    id: str  # No property: it is known from the start.
 
     def __init__(self, definition: Definition, stored: Stored, offset: float) -> None:
         """`offset` leads from this process's clock to the store's."""
         row, self.body = stored
         Record.__init__(self, definition, (), None, row["lane"], row["priority"], row.get("tenant"))
         self.row = row
-        self.known_id = row["id"]
+        self.id = self.known_id = row["id"]
         self.state = RUNNING
         self.token = row.get("token", "")
         self.attempt = row.get("attempt", 0)
         self.depth = row.get("depth", 0)
         self.ready = (row.get("ready") or row["submitted"]) / 1000 - offset
         self.reserved_turn = False
-        if _EXTRAS.isdisjoint(row):
+        if row.keys().isdisjoint(_EXTRAS):
             return
         extras = self.extend()
         extras.trace = parse_trace(row.get("trace"))

@@ -140,8 +140,10 @@ class Codec:
             bound = inspect.BoundArguments(self._signature, values)
             bound.apply_defaults()
             return bound.args, bound.kwargs
+        if list(values) == (names := self._positional[:positional]):
+            return tuple(values.values()), {}
         args = []
-        for name in self._positional[:positional]:
+        for name in names:
             if name not in values:
                 break
             args.append(values.pop(name))

@@ -1,6 +1,8 @@
 """One exchange, in one transaction."""
 
+from bisect import bisect
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 from orjson import loads
@@ -76,33 +78,39 @@ def _claim(flow: Flow, wish: Wish, token: str) -> Grant:
         turn = lane if flow.rules["frontier"] else grant["turn"]
         ((jobs, reserved),) = flow.queues.pick({queue: (wish["count"], turn)})
         grant["reserved"] = [job["id"] for job in reserved]
-    flow.gates.load(jobs)
-    waited = size = 0
-    for job in jobs:
-        if size <= BYTES_PER_CLAIM and _start(flow, job, token):
-            waited += flow.now - job["ready"]
-            size += job.get("size", 0)
-            grant["ids"].append(job["id"])
-            flow.attached.append(job)
-    if jobs:
-        flow.count(name, "started", len(grant["ids"]))
-        flow.count(name, "time_in_queue", waited / 1000)
-        grant["more"] = lane[QUEUED] > 0
+    started = _start(flow, _within(BYTES_PER_CLAIM, jobs), token)
+    grant["ids"], grant["more"] = [job["id"] for job in started], lane[QUEUED] > 0
+    flow.count(name, "started", len(started))
+    flow.count(name, "time_in_queue", sum([flow.now - job["ready"] for job in started]) / 1000)
+    flow.attached += started
     return grant
 
 
-def _start(flow: Flow, job: Row, token: str) -> bool:
-    flow.queues.serve(job)
-    if "gates" in job:
-        if job.get("deadline", flow.now) < flow.now:
-            flow.gates.leave(job)  # It only starts in order to die, which needs no permit.
-        elif not flow.gates.take_permits(job):
-            flow.move(job, BLOCKED)
-            return False
-    flow.move(job, RUNNING)
-    job["token"], job["lease"] = token, flow.now + flow.rules["lease"]
-    job["started"], job["attempt"] = flow.now, job.get("attempt", 0) + 1
+def _start(flow: Flow, jobs: list[Row], token: str) -> list[Row]:
+    flow.gates.load(jobs)
+    flow.queues.serve(jobs)
+    started = [job for job in jobs if "gates" not in job or _passes_gates(flow, job)]
+    now, lease = flow.now, flow.now + flow.rules["lease"]
+    for job in started:
+        flow.move(job, RUNNING)
+        job["token"], job["lease"], job["started"] = token, lease, now
+        job["attempt"] = job.get("attempt", 0) + 1
+    return started
+
+
+def _passes_gates(flow: Flow, job: Row) -> bool:
+    if job.get("deadline", flow.now) < flow.now:
+        flow.gates.leave(job)  # It only starts in order to die, which needs no permit.
+    elif not flow.gates.take_permits(job):
+        flow.move(job, BLOCKED)
+        return False
     return True
+
+
+def _within(most: int, jobs: list[Row]) -> list[Row]:
+    """The first jobs, up to the one whose body passes so many bytes."""
+    sizes = list(accumulate([job.get("size", 0) for job in jobs]))
+    return jobs[: bisect(sizes, most) + 1]
 
 
 def _deliver_mail(flow: Flow) -> None:

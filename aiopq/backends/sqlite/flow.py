@@ -12,6 +12,7 @@ from aiopq.backends.sqlite.queues import Queues
 from aiopq.jobs.decide import lost_dependency
 from aiopq.jobs.states import (
     BLOCKED,
+    CANCELLED,
     DEAD,
     DONE,
     FINAL,
@@ -140,8 +141,8 @@ class Flow:
         self.ledger.changed[job["id"]] = job
         if "holds" in job:
             self.gates.return_permits(job)
-        if job["state"] in FINAL:
-            self._retire(job)
+        if job["state"] == CANCELLED:
+            self.ledger.counters["retired"] += 1
 
     def finish(self, job: Row, state: State, result: str = "") -> None:
         ledger = self.ledger
@@ -164,7 +165,8 @@ class Flow:
         if "needed" in job:
             self.resolving.append(job["id"])
             ledger.save_record("resolving", job["id"], state, self.now)
-        self._retire(job)
+        if state != DEAD and "token" not in job:
+            ledger.counters["retired"] += 1
 
     def bury(self, job: Row, reason: Reason, error: str) -> None:
         job["reason"], job["error"] = reason, error
@@ -206,10 +208,6 @@ class Flow:
         placed = queued or "parked" in job
         self.gates.leave(job)
         return placed
-
-    def _retire(self, job: Row) -> None:
-        if job["state"] != DEAD and "token" not in job:
-            self.ledger.counters["retired"] += 1
 
 
 def set_priority(job: Row, priority: int) -> None:

@@ -105,8 +105,8 @@ class Gates:
                 continue  # A job from another gate has taken room here. The next review goes on.
             self._gates[name].turn = turn
             unbeatable = {job["id"] for job in reserved}
+            self._queues.serve(jobs)
             for job in jobs:
-                self._queues.serve(job)
                 self._unpark(job)
                 shared.update(job["gates"])
                 yield job, UNBEATABLE if job["id"] in unbeatable else None

@@ -57,15 +57,14 @@ class Ledger:
         return filter(None, map(self.jobs.setdefault, map(_id, found), found))
 
     def add(self, job: Row, body: bytes) -> None:
-        job["number"] = self.next("place")
+        job["number"] = self.counters["place"] = self.counters["place"] + 1
         self.jobs[job["id"]] = self.changed[job["id"]] = job
         self.set_body(job, body)
 
     def set_body(self, job: Row, body: bytes) -> None:
         """The job must be among the changed ones."""
         if len(body) > _LARGEST_INLINE:
-            job.pop("body", None)
-            job["apart"], self._bodies[job["number"]] = True, body
+            job["body"], job["apart"], self._bodies[job["number"]] = "", True, body
         else:
             job["body"] = body.decode()
             if "apart" in job:

@@ -1,7 +1,8 @@
 """Queues: joining, leaving, and who is next. A queue is a lane's or a gate's."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, groupby
 
 from aiopq.backends.durable.wire import Row, Rules, Turn
 from aiopq.backends.sqlite.ledger import Ledger
@@ -30,10 +31,11 @@ class Queues:
     def leave(self, job: Row) -> None:
         self._growth[line_of(job)] -= 1
 
-    def serve(self, job: Row) -> None:
-        """The job leaves because its turn has come, and its tenant goes to the back."""
-        self._growth[line := line_of(job)] -= 1
-        self._served[line] = self._ledger.next("turn")
+    def serve(self, jobs: Iterable[Row]) -> None:
+        """The jobs leave because their turns have come, and their tenants go to the back."""
+        for line, run in groupby(map(line_of, jobs)):
+            self._growth[line] -= len(list(run))
+            self._served[line] = self._ledger.next("turn")
 
     def flush(self) -> None:
         if not self._growth:
@@ -73,18 +75,18 @@ class Queues:
         if self._rules["frontier"]:
             return [(self._pick_by_frontier(queue, *it), []) for queue, it in wishes.items()]
         plans = [Plan(self, queue, *it, self._rules["period"]) for queue, it in wishes.items()]
-        heads = self._heads(Counter([line for plan in plans for line in plan.lines]))
-        picks = ([heads[line].pop() for line in plan.lines] for plan in plans)
+        heads = self._heads(Counter(chain.from_iterable(plan.lines for plan in plans)))
+        picks = ([next(heads[line]) for line in plan.lines] for plan in plans)
         return [(jobs, jobs[plan.reserved]) for jobs, plan in zip(picks, plans, strict=True)]
 
-    def _heads(self, wanted: Mapping[Line, int]) -> dict[Line, list[Row]]:
-        """The first jobs of each line, backwards."""
+    def _heads(self, wanted: Mapping[Line, int]) -> dict[Line, Iterator[Row]]:
+        """The first jobs of each line."""
         alike, heads = defaultdict[int, list[Line]](list), {}
         for line, count in wanted.items():
             alike[count].append(line)
         for count, lines in alike.items():  # A statement can only have one limit.
             for at, jobs in self._tables.json("heads_of_lines", as_json(lines), count):
-                heads[lines[at]] = sorted(self._ledger.adopt(jobs), key=arrival, reverse=True)
+                heads[lines[at]] = iter(sorted(self._ledger.adopt(jobs), key=arrival))
         return heads
 
     def _pick_by_frontier(self, queue: str, count: int, turn: Turn) -> list[Row]:
