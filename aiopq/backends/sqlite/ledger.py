@@ -127,8 +127,8 @@ class Ledger:
             self._running.pop(job_id, None)
         self.changed.clear()
         self.tables.put("put_jobs", others, 11)
-        self.tables.put("put_running", running, 3)
         self.tables.put("put_done", done, 3)
+        self.tables.put("put_running", running, 3)
         if self._bodies:
             self.tables.write_bodies(self._bodies)
             self._bodies.clear()
