@@ -70,6 +70,34 @@ async def test_jobs_that_are_done_already_hold_nothing_up(start):
     assert await results(jobs) == [1, 1, 1]
 
 
+@pytest.mark.parametrize("parts", [3, 1200])
+async def test_results_are_kept_for_as_long_as_a_dependent_may_read_them(start, parts):
+    scheduler = await start(max_finished=1)
+    echo, holder = echo_task(scheduler), Holder(scheduler)
+
+    @scheduler.task
+    async def add_up(ids: list[str]) -> int:
+        return sum([await scheduler.job(job_id) for job_id in ids])
+
+    async def is_pruned(job):
+        return await scheduler.status(job.id) is None
+
+    gate = await holder.occupy()
+    await (early := await echo.submit(1))
+    async with paused(scheduler):
+        inputs = [early, *await echo.submit_many([(1,)] * parts)]
+        ids = [job.id for job in inputs]
+        quick = await add_up.options(after=inputs).submit(ids)
+        slow = await add_up.options(after=[*inputs, gate]).submit(ids)
+    assert await results([quick]) == [parts + 1]
+    await (await echo.submit())
+    await until(lambda: is_pruned(quick))
+    holder.release()
+    assert await results([slow]) == [parts + 1]
+    await (await echo.submit())
+    await until(lambda: is_pruned(early))
+
+
 async def test_a_retry_of_a_dependency_is_waited_for(scheduler):
     @scheduler.task(retry=AT_ONCE)
     async def flaky() -> None:

@@ -2,18 +2,18 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from aiopq.backends import refusals
-from aiopq.backends.durable.fan_in import dependency_terms
+from aiopq.backends.durable.fan_in import dependency_terms, unlinked
 from aiopq.backends.durable.handles import Handles
 from aiopq.backends.durable.link import Link
 from aiopq.backends.durable.outbox import BYTES_PER_BATCH, JOBS_PER_BATCH, Parcel
 from aiopq.backends.durable.rows import row_of
-from aiopq.backends.durable.wire import Batch, Reply, Store
+from aiopq.backends.durable.wire import Batch, Reply, Row, Store
 from aiopq.backends.port import Admission
 from aiopq.errors import StoreUnavailable
-from aiopq.jobs.record import Record
+from aiopq.jobs.record import Record, id_of
 from aiopq.jobs.settings import Settings
 from aiopq.queue.waiters import Room
 from aiopq.timers.clock import Clock
@@ -90,10 +90,8 @@ class Entrance:
             if (size := size + len(job.body)) > BYTES_PER_BATCH:
                 chunk = chunk[: len(rows)]
                 break
-        if "terms" in row and (after := row["terms"].get("after")):
-            terms = await dependency_terms(self._store, after, may_be_pruned=False)
-            for row in rows:  # The jobs of one call share their options.
-                row["terms"] |= terms
+        if "terms" in row and "after" in row["terms"]:
+            await self._link_up(rows, job.more.after)
         if refused := await self._link.outbox.insert(rows, bodies, size):
             for job in chunk:
                 if job.id in refused:
@@ -109,6 +107,14 @@ class Entrance:
                 job.extras.after = ()
             accepted.append(job)
         return None
+
+    async def _link_up(self, rows: list[Row], after: Iterable[Record | str]) -> None:
+        """The jobs of one call share their options."""
+        terms = await dependency_terms(self._store, rows[0]["terms"]["after"], may_be_pruned=False)
+        for row in rows:
+            row["terms"] |= terms
+        for ids in unlinked(map(id_of, after), terms):
+            self._link.outbox.tell("need", ids=ids, by=(rows[0]["id"], rows[-1]["id"]))
 
     def _holder(self, job: Record, why: str, detail: str) -> Record:
         """The job that has a refused job's key. Any other refusal is an error."""

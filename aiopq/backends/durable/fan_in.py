@@ -1,5 +1,7 @@
 """A store that linked a huge fan-in in one step would keep everyone else waiting."""
 
+from collections.abc import Iterable
+
 from aiopq.backends import refusals
 from aiopq.backends.durable.wire import Store, Terms
 from aiopq.jobs.states import DONE, FINAL
@@ -24,6 +26,11 @@ async def dependency_terms(store: Store, ids: list[str], *, may_be_pruned: bool)
                 return Terms(after=[job_id])  # It settles the matter.
     first, *later = _in_lists(unfinished) or [[]]
     return Terms(after=first, after_later=later)
+
+
+def unlinked(ids: Iterable[str], terms: Terms) -> list[list[str]]:
+    """The dependencies that the terms leave out because they are done, in lists."""
+    return _in_lists(list(set(ids).difference(terms["after"], *terms.get("after_later", ()))))
 
 
 def _in_lists(ids: list[str]) -> list[list[str]]:

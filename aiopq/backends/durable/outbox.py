@@ -122,7 +122,7 @@ class Outbox:
             if jobs >= JOBS_PER_BATCH or size >= BYTES_PER_BATCH:
                 break
             parcel.requests.append(request := requests.popleft())
-            jobs += len(request.rows) or 1
+            jobs += len(request.command.get("ids", ()) if request.command else request.rows) or 1
             size += request.size
         return parcel
 

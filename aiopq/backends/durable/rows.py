@@ -85,7 +85,8 @@ def row_of(job: Record, bounded: bool) -> Row:
             terms["debounce"] = terms["delay"]
             terms["latest"] = milliseconds(DEBOUNCE_PATIENCE * extras.debounce)
         # A handle knows that its job is done even after the store has pruned it.
-        if after := [id_of(it) for it in extras.after if isinstance(it, str) or it.state != DONE]:
+        if extras.after:
+            after = (id_of(it) for it in extras.after if isinstance(it, str) or it.state != DONE)
             terms["after"] = list(dict.fromkeys(after))
         if terms:
             row["terms"] = terms

@@ -16,6 +16,7 @@ from aiopq.jobs.states import Reason, State
 FORMAT_VERSION = 1
 BYTES_PER_CLAIM = 32 * 2**20
 BYTES_PER_MAIL = 256 * 1024
+SHORTEST_REPRIEVE = 1000  # Of a result that is due for pruning, and that a dependent may need
 SUSPECTS_GATE = f"{SUSPECTS.name}:"
 
 
@@ -64,7 +65,8 @@ class Row(TypedDict, total=False):
     finished: int
     unknown_since: int
     pending: int
-    needed: bool
+    dependent: bool
+    needed: list[str]
     rank: int
     parked: str
     holds: list[str]

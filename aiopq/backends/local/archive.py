@@ -19,6 +19,7 @@ class Archive:
         self.finished = deque[Record]()
         self.dead = OrderedDict[str, Record]()
         self.dropped_letters = 0
+        self._needed: dict[str, tuple[Record, int]] = {}  # With its number of unfinished dependents
         self._keep = settings.keep
         self._most = MAX_FINISHED if settings.max_finished is None else settings.max_finished
         self._clock = clock
@@ -28,6 +29,18 @@ class Archive:
     def sweep_with(self, chores: Callbacks) -> None:
         self._chores = chores
         self._sweep()
+
+    def find(self, job_id: str) -> Record | None:
+        return self.by_id.get(job_id) or self._needed.get(job_id, (None,))[0]
+
+    def keep_for_dependent(self, job: Record) -> None:
+        """`find` has the job, pruned or not, until as many calls of `let_go`."""
+        self._needed[job.id] = job, self._needed.get(job.id, (job, 0))[1] + 1
+
+    def let_go(self, job: Record) -> None:
+        latest, dependents = self._needed.pop(job.id)
+        if dependents > 1:
+            self._needed[job.id] = latest, dependents - 1
 
     def add(self, job: Record) -> None:
         finished = self.finished

@@ -119,7 +119,7 @@ class LocalBackend:
             self._archive.by_id[job.id] = job
 
     def handle(self, job_id: str) -> Record:
-        if job := self._archive.by_id.get(job_id):
+        if job := self._archive.find(job_id):
             return job
         job = self._host.new_handle(job_id)
         job.extend().missing = True

@@ -61,6 +61,7 @@ class Flow:
         self.closed = False
         self._now = clock.now
         self._delayed: dict[Record, Timer] = {}
+        self._inputs: dict[Record, list[Record]] = {}  # What the archive keeps for each dependent
 
     def unfinished(self) -> Iterator[Record]:
         return chain(
@@ -142,7 +143,10 @@ class Flow:
         job.finished = self._now()
         job.args, job.kwargs = (), None
         if extras := job.extras:
-            extras.after = ()
+            if extras.after:
+                extras.after = ()
+                for other in self._inputs.pop(job, ()):
+                    self.archive.let_go(other)
             if extras.key is not None and self.keys.get(extras.key) is job:
                 del self.keys[extras.key]
         job.conclude(state)
@@ -189,6 +193,9 @@ class Flow:
             self._set_due(extras, now + delay if delay else now)
         for other in extras.after:
             assert isinstance(other, Record)
+            if other.known_id:  # Otherwise the job has no way to ask for it.
+                self.archive.keep_for_dependent(other)
+                self._inputs.setdefault(job, []).append(other)
             if other.state not in FINAL:
                 self.dependencies.link(job, other)
             elif other.state != DONE:

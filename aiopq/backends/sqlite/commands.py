@@ -64,6 +64,11 @@ class Commands:
             if "acquit" in command:
                 _acquit(job)
 
+    def need(self, command: Command) -> None:
+        self._ledger.load(command["ids"])
+        for job in filter(None, map(self._ledger.jobs.get, command["ids"])):
+            self._flow.need(job, *command["by"])
+
     def last_try(self, command: Command) -> None:
         if (job := self._unfinished(command)) and job.get("token") == command["token"]:
             job["alone"] = True

@@ -115,13 +115,19 @@ class Flow:
             self.linking = True
             self.ledger.save_record("linking", f"{job['id']}{number}", ids, due=0)
             job["pending"] = job.get("pending", 0) + 1
-        for other in map(self.ledger.jobs.get, dependencies):
-            if other and other["state"] not in FINAL:
+        for other in filter(None, map(self.ledger.jobs.get, dependencies)):
+            self.need(other, job["id"], job["id"])
+            if other["state"] not in FINAL:
                 self._new_edges.append((other["id"], job["id"]))
                 job["pending"] = job.get("pending", 0) + 1
-                if "needed" not in other:
-                    other["needed"] = True
-                    self.ledger.changed[other["id"]] = other
+        job["dependent"] = True
+        self.ledger.save_record("dependents", job["id"], True)
+
+    def need(self, job: Row, first: str, last: str) -> None:
+        """Keep the job while any dependent with an id in this range is unfinished."""
+        ids = first, last, *job.get("needed", ())
+        job["needed"] = [min(ids), max(ids)]
+        self.ledger.changed[job["id"]] = job
 
     def watch(self, job: Row, client: str) -> None:
         if client not in job.get("watchers", ()):
@@ -162,6 +168,9 @@ class Flow:
         for client in job.pop("watchers", ()):
             if state != DONE or client != self.client:  # Whoever sent a result knows it.
                 self.post(client, job, result)
+        if "dependent" in job:
+            del job["dependent"]
+            ledger.save_record("dependents", job["id"], None)
         if "needed" in job:
             self.resolving.append(job["id"])
             ledger.save_record("resolving", job["id"], state, self.now)

@@ -120,7 +120,7 @@ class Ledger:
                 self._running[job_id] = job
                 running += job["number"], job["lease"], dumps(job).decode()
                 continue
-            if state == DONE:
+            if state == DONE and "due" not in job:
                 done += job["number"], job["finished"], dumps(job).decode()
             else:
                 others += columns_of(job)

@@ -40,7 +40,7 @@ def columns_of(job: Row) -> tuple[object, ...]:
         position = arrival(job)
     elif "token" in job:
         shelf, level, position = LEASES, None, job["lease"]
-    elif state in (SCHEDULED, RETRYING):
+    elif state in (SCHEDULED, RETRYING) or (state == DONE and "due" in job):
         shelf, level, position = TIMERS, None, job["due"]
     elif state in (DONE, CANCELLED):
         shelf, level, position = RETIRED, None, job["finished"]

@@ -61,8 +61,14 @@ SET state = 'done', shelf = 'retired', position = excluded.position, record = ex
 DELETE FROM aiopq_jobs_$app WHERE number IN (SELECT value FROM json_each(?))
 
 -- name: prunable
-SELECT json_group_array(number)
-FROM (SELECT number FROM aiopq_jobs_$app WHERE shelf = 'retired' AND position <= ? ORDER BY position LIMIT ?)
+SELECT json_group_array(number), group_concat(record) FILTER (WHERE instr(record, '"needed":'))
+FROM (SELECT number, record FROM aiopq_jobs_$app WHERE shelf = 'retired' AND position <= ? ORDER BY position LIMIT ?)
+
+-- name: still_needed
+SELECT json_group_array(wanted.key) FROM json_each(?) AS wanted WHERE EXISTS (
+    SELECT 1 FROM aiopq_records_$app
+    WHERE kind = 'dependents' AND name BETWEEN wanted.value->>0 AND wanted.value->>1
+)
 
 -- name: put_bodies
 INSERT OR REPLACE INTO aiopq_bodies_$app $rows

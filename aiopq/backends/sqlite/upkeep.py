@@ -3,7 +3,9 @@
 from operator import itemgetter
 from typing import NamedTuple
 
-from aiopq.backends.durable.wire import SUSPECTS_GATE, Row, Upkeep
+from orjson import loads
+
+from aiopq.backends.durable.wire import SHORTEST_REPRIEVE, SUSPECTS_GATE, Row, Upkeep
 from aiopq.backends.sqlite.flow import Flow, set_gates
 from aiopq.backends.sqlite.inserts import first_lost
 from aiopq.backends.sqlite.outcomes import set_attempt
@@ -65,8 +67,10 @@ def prune(flow: Flow, upkeep: Upkeep, agenda: Agenda, finished: int) -> bool:
         return False
     ledger.flush_jobs()
     bounds = (LATEST, min(excess, most)) if excess > 0 else (too_old, most)
-    numbers = ledger.tables.json("prunable", *bounds)
-    ledger.delete(numbers)
+    found, marked = ledger.tables.value("prunable", *bounds)
+    numbers = loads(found)
+    spared = _spare_inputs(flow, loads(f"[{marked}]")) if marked else ()
+    ledger.delete([number for number in numbers if number not in spared])
     ledger.counters["retired"] -= len(numbers)
     return len(numbers) == most
 
@@ -89,12 +93,30 @@ def forget_client(flow: Flow, client: str) -> None:
         flow.ledger.tables.run("delete_mail", client, LATEST)
 
 
+def _spare_inputs(flow: Flow, jobs: list[Row]) -> set[int]:
+    """Put off pruning the results that a dependent may yet read, each time for twice as long."""
+    ledger, spared = flow.ledger, set()
+    ledger.flush_records()
+    done = [job for job in ledger.adopt(jobs) if job["state"] == DONE and "needed" in job]
+    for index in ledger.tables.json("still_needed", as_json([job["needed"] for job in done])):
+        job = ledger.changed[done[index]["id"]] = done[index]
+        job["due"] = flow.now + max(flow.now - job["finished"], SHORTEST_REPRIEVE)
+        ledger.has_new_plans = True
+        spared.add(job["number"])
+    return spared
+
+
 def _promote(flow: Flow) -> None:
     flow.ledger.flush_jobs()
     jobs = flow.ledger.select("shelved", TIMERS, EARLIEST, flow.now, STEP, order=_by_due)
     flow.gates.load(jobs)
     for job in jobs:
-        flow.route(job)
+        if job["state"] == DONE:  # Its reprieve is over.
+            del job["due"]
+            flow.ledger.changed[job["id"]] = job
+            flow.ledger.counters["retired"] += 1
+        else:
+            flow.route(job)
 
 
 def _reclaim(flow: Flow, upkeep: Upkeep, lapsed_by: int) -> None:

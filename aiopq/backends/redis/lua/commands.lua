@@ -63,6 +63,14 @@ function commands.urge(command)
   end
 end
 
+function commands.need(command)
+  for _, job in ipairs(load_jobs(command.ids)) do
+    if job then
+      need(job, command.by[1], command.by[2])
+    end
+  end
+end
+
 function commands.last_try(command)
   local job = job_of(command.id)
   if job and job.token == command.token then

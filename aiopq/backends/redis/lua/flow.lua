@@ -189,7 +189,18 @@ local function check_dependencies(ids)
   return unknown, lost
 end
 
+-- Keep the job while any dependent with an id in this range is unfinished.
+local function need(job, first, last)
+  local range = job.more.needed or { first, last }
+  first, last = first < range[1] and first or range[1], last > range[2] and last or range[2]
+  note(job, "needed", { first, last })
+end
+
 local function link(job, terms)
+  if not job.more.dependent then
+    note(job, "dependent", true)
+    add(sorted.dependents, "0", job.id)
+  end
   for i, ids in ipairs(terms.after_later or NOTHING) do
     save_record("linking", job.id .. i, ids)
     set_due("linking", job.id .. i, 0)
@@ -198,11 +209,13 @@ local function link(job, terms)
   end
   for _, id in ipairs(terms.after) do
     local dependency = jobs[id]
+    if dependency then
+      need(dependency, job.id, job.id)
+    end
     if dependency and not FINAL[dependency.state] then
       add(sorted.blocks, "0", id .. job.id)
       add(sorted.needs, "0", job.id .. id)
       add_pending(job, 1)
-      note(dependency, "needed", true)
     end
   end
 end
@@ -284,6 +297,10 @@ local function finish(job, state, result)
     save_result(job, result or "")
   end
   tell_watchers(job, result)
+  if job.more.dependent then
+    note(job, "dependent", nil)
+    remove(sorted.dependents, id)
+  end
   if job.more.needed then
     add(sorted.resolving, state == "done" and "1" or "0", id)
     append(resolving, id)

@@ -11,6 +11,8 @@ local function promote()
     remove(sorted.timers, id)
     if jobs[id] and (jobs[id].state == "scheduled" or jobs[id].state == "retrying") then
       route(jobs[id])
+    elseif jobs[id] and jobs[id].state == "done" then -- Its reprieve is over.
+      retire(jobs[id])
     end
   end
 end
@@ -138,6 +140,11 @@ function steps.review_gates()
   end
 end
 
+local function is_needed(job)
+  local range = job.state == "done" and job.more.needed
+  return range and call("ZLEXCOUNT", sorted.dependents.key, "[" .. range[1], "[" .. range[2]) > 0
+end
+
 function steps.prune(upkeep)
   local retired = prefix .. "retired"
   local size = call("LLEN", retired)
@@ -159,9 +166,14 @@ function steps.prune(upkeep)
     ids[position] = string.sub(entry, 1, 32)
   end
   write("LTRIM", retired, #ids, -1)
+  flush(sorted.dependents)
   load_jobs(ids)
   for _, id in ipairs(ids) do
-    if jobs[id] then
+    if jobs[id] and is_needed(jobs[id]) then
+      local due = now + max(now - jobs[id].finished, SHORTEST_REPRIEVE) -- Twice as long each time
+      add(sorted.timers, format("%d", due), id)
+      set_alarm(due)
+    elseif jobs[id] then
       forget(jobs[id])
     end
   end
