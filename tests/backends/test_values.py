@@ -1,6 +1,7 @@
 """A value arrives equal and of the annotated type, or the submit refuses it."""
 
 import enum
+import functools
 import math
 from collections import OrderedDict, defaultdict
 from collections.abc import Mapping, Sequence
@@ -194,6 +195,19 @@ async def test_every_kind_of_parameter_arrives_as_it_was_passed(scheduler):
         assert await outcomes(job) == [await show(*args, self=b"x", **kwargs)]
     with pytest.raises(TypeError, match="self"):
         await show.submit(1)
+
+
+@pytest.mark.stores_only
+async def test_a_decorator_may_supply_an_argument_if_it_names_the_others(scheduler):
+    async def double(session: object, price: Decimal) -> Decimal:
+        return 2 * price
+
+    named = functools.wraps(double)(lambda price: double(object(), price))
+    vague = functools.wraps(double)(lambda *args: double(object(), *args))
+    job = await scheduler.task(named, name="named").submit(Decimal(2))
+    assert await outcomes(job) == [Decimal(4)]
+    with pytest.raises(TypeError, match="a decorator that supplies one must name the others"):
+        await scheduler.task(vague, name="vague").submit(Decimal(2))
 
 
 @pytest.mark.stores_only

@@ -24,6 +24,7 @@ _CONFIG = ConfigDict(
 )
 _NATIVE = frozenset({str, int, bool, type(None)})
 _RESULT = "return"
+_DECORATOR_HINT = "; a decorator that supplies one must name the others, or set __signature__"
 
 
 class Shape:
@@ -111,7 +112,7 @@ class Codec:
     def __init__(self, task: str, function: Callable[..., Any]) -> None:
         self._task = task
         self._function = function
-        self._signature = inspect.signature(function)
+        self._signature = _signature_of(function)
         parameters = self._signature.parameters.values()
         self._positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
         self._by_keyword = frozenset(p.name for p in parameters)
@@ -166,7 +167,8 @@ class Codec:
         try:
             return dict(self._signature.bind(*args, **kwargs).arguments)
         except TypeError as error:
-            raise TypeError(f"{self._task}() cannot take these arguments: {error}") from None
+            hint = _DECORATOR_HINT if hasattr(self._function, "__wrapped__") else ""
+            raise TypeError(f"{self._task}() cannot take these arguments: {error}{hint}") from None
 
     @cached_property
     def _arguments(self) -> Shape:
@@ -226,6 +228,13 @@ def explain(error: Exception) -> str:
         return str(error)
     problems = error.errors()[:5]
     return "; ".join(f"{'.'.join(map(str, it['loc'])) or 'JSON'}: {it['msg']}" for it in problems)
+
+
+def _signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """That of the decorated function, unless the decorator asks for only some of its arguments."""
+    inner = inspect.signature(function)
+    outer = inspect.signature(function, follow_wrapped=not inspect.isfunction(function))
+    return outer if outer.parameters.keys() < inner.parameters.keys() else inner
 
 
 def _is_variadic(parameter: Parameter) -> bool:
