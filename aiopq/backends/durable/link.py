@@ -99,18 +99,18 @@ class Link:
 
     async def _wait_for_need(self) -> bool:
         """Say whether there was nothing to send at first."""
-        if not (self.outbox or self._closing):
-            delay = min(party.next_need() for party in self.parties) - time.monotonic()
-            if delay > 0:
-                timer = asyncio.get_running_loop().call_later(max(delay, 0.001), self._wanted.set)
-                try:
-                    await self._wanted.wait()
-                finally:
-                    timer.cancel()
-                return True
         if not self.staggered:
             await asyncio.sleep(0)  # Those whom the last reply woke get to join the next batch.
-        return False
+        if self.outbox or self._closing:
+            return False
+        if (delay := min(party.next_need() for party in self.parties) - time.monotonic()) <= 0:
+            return False
+        timer = asyncio.get_running_loop().call_later(max(delay, 0.001), self._wanted.set)
+        try:
+            await self._wanted.wait()
+        finally:
+            timer.cancel()
+        return True
 
     def _prepare(self, half: bool = False) -> tuple[Batch, Parcel]:
         self._wanted.clear()

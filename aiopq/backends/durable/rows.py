@@ -4,6 +4,7 @@ import json
 import math
 from collections import Counter
 from dataclasses import asdict
+from functools import cache
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -36,6 +37,7 @@ def milliseconds(seconds: float) -> int:
     return math.ceil(seconds * 1000)
 
 
+@cache
 def limit_text(name: str) -> str:
     return quote(name, safe="")
 

@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 _LOCK_PATIENCE = 1.0
 _LOCK_POLL = 0.0005  # SQLite's own backoff grows so long that a busy writer would starve the rest.
-_CHANGE_POLL = 0.004
+_BUSY_POLL, _QUIET_POLL = 0.003, 0.010  # For changes: within a second of the latest, and later
 _PAGE_SIZE = 4096
 _CHECKPOINT_PAGES = 1000  # A sync is slower while the log file still grows.
 _CHECKPOINT_PATIENCE = 0.05
@@ -40,7 +40,7 @@ class Session:
         self._tables: Tables | None = None
         self._patience = _LOCK_PATIENCE
         self._waiting_since = 0.0
-        self._version = 0
+        self._version, self._changed_at = 0, 0.0
         self._wal_pages, self._checkpoint_at = 0, _CHECKPOINT_PAGES
         threading.Thread(target=self._serve, name="aiopq sqlite", daemon=True).start()
 
@@ -67,7 +67,8 @@ class Session:
     def _serve(self) -> None:
         while True:
             try:
-                entry = self._calls.get(timeout=_CHANGE_POLL if self.listening else None)
+                poll = _BUSY_POLL if time.monotonic() < self._changed_at + 1 else _QUIET_POLL
+                entry = self._calls.get(timeout=poll if self.listening else None)
             except queue.Empty:
                 with suppress(apsw.Error):  # The next exchange will report it.
                     self._look_for_changes()
@@ -141,7 +142,7 @@ class Session:
         if self._connection and self._tables and self._on_change:
             version = self._tables.version()
             if version != self._version:
-                self._version = version
+                self._version, self._changed_at = version, time.monotonic()
                 self._on_loop(self._on_change)
 
     def _note_wal_size(self, connection: apsw.Connection, database: str, pages: int) -> int:
