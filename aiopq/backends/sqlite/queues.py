@@ -68,7 +68,7 @@ class Queues:
         return {tenant: size for _, tenant, size in ring}
 
     def oldest(self, queue: str, count: int, latest: int = LATEST) -> list[Row]:
-        return self._ledger.select("shelved", queue, EARLIEST, latest, count, order=arrival)
+        return self._ledger.select("arrivals", queue, EARLIEST, latest, count, order=arrival)
 
     def pick(self, wishes: Mapping[str, tuple[int, Turn]]) -> list[Pick]:
         """So many jobs of each queue. They stay in it until they are served."""

@@ -7,19 +7,14 @@ from orjson import loads
 
 from aiopq.backends.durable.wire import Census, LaneCensus, Row, Stored
 from aiopq.backends.port import Query
-from aiopq.backends.sqlite.shelves import EARLIEST, LATEST, LEASES, filed_as, priority_of
+from aiopq.backends.sqlite.shelves import EARLIEST, LATEST, priority_of
 from aiopq.backends.sqlite.tables import Tables, as_json
 from aiopq.jobs.census import LARGEST_GROUPS
-from aiopq.jobs.states import RUNNING, STATES
+from aiopq.jobs.states import QUEUED, RUNNING, STATES
 from aiopq.jobs.views import NAMED_DEPENDENCIES
 
 _COUNTED_TO_CHOOSE = 50_000
-_INDEXES = {
-    "reason": ["reason"],
-    "tenant": ["tenant"],
-    "state": ["state", "task"],
-    "shelf": ["shelf"],
-}
+_INDEXES = {"reason": ["reason"], "tenant": ["tenant"], "state": ["state", "task"]}
 
 
 def load(tables: Tables, ids: Sequence[str], bodies: bool) -> list[Stored]:
@@ -28,24 +23,16 @@ def load(tables: Tables, ids: Sequence[str], bodies: bool) -> list[Stored]:
 
 def page(tables: Tables, query: Query, bodies: bool) -> list[Stored]:
     filters: dict[str, Sequence[str]] = {name: [value] for name, value in query.filters.items()}
-    if query.state == RUNNING:
-        filters["shelf"] = [LEASES]
-    if query.state:  # One index serves states and tasks, and needs values for both.
-        filters["state"] = [state := filed_as(query.state)]
-        filters["task"] = filters.get("task") or tables.json("tasks_in_state", state)
-    elif query.task:
-        filters["state"] = STATES
-
-    def size(index: str) -> int:
-        own = {name: filters[name] for name in _INDEXES[index]}
-        return int(tables.filtered("count_up_to", index, own, limit=_COUNTED_TO_CHOOSE)[0][0])
-
-    # SQLite keeps no counts that would tell it which index is the smallest.
-    usable = [index for index in _INDEXES if index in filters]
-    index = min(usable, key=size) if len(usable) > 1 else next(iter(usable), None)
-    found = tables.filtered(
-        "page", index, filters, after=query.after or "", exactly=query.state, limit=query.limit
-    )
+    values = {"after": query.after or "", "limit": query.limit}
+    if query.state == RUNNING:  # A claim leaves the column of states alone.
+        found = tables.filtered("page_of_running", None, filters | {"state": [QUEUED]}, **values)
+    else:
+        if query.state and not query.task:  # One index serves both, and needs values for both.
+            filters["task"] = tables.json("tasks_in_state", query.state)
+        elif query.task and not query.state:
+            filters["state"] = STATES
+        index = _best_index(tables, filters)
+        found = tables.filtered("page", index, filters, only_queued=query.state == QUEUED, **values)
     return _complete(tables, [loads(record) for (record,) in found], bodies)
 
 
@@ -67,6 +54,17 @@ def schedules(tables: Tables, name: str | None) -> list[str]:
     return [record["text"] for record in found.values()]
 
 
+def _best_index(tables: Tables, filters: dict[str, Sequence[str]]) -> str | None:
+    """SQLite keeps no counts that would tell it which index is the smallest."""
+
+    def size(index: str) -> int:
+        own = {name: filters[name] for name in _INDEXES[index]}
+        return int(tables.filtered("count_up_to", index, own, limit=_COUNTED_TO_CHOOSE)[0][0])
+
+    usable = [index for index in _INDEXES if index in filters]
+    return min(usable, key=size) if len(usable) > 1 else next(iter(usable), None)
+
+
 def _complete(tables: Tables, jobs: list[Row], bodies: bool) -> list[Stored]:
     for job in jobs:
         if "pending" in job:
@@ -79,7 +77,7 @@ def _survey(tables: Tables, lane: LaneCensus, queue: str, now: int) -> None:
         return
     lane["stale"] = tables.value("stale", queue, now)
     # Awaited jobs sort first, however young they are.
-    firsts = [job for at in (EARLIEST, 0) for job in tables.rows("shelved", queue, at, LATEST, 1)]
+    firsts = [job for at in (EARLIEST, 0) for job in tables.rows("arrivals", queue, at, LATEST, 1)]
     lane["oldest_ready"] = min(job["ready"] for job in firsts)
     ((_, tenant, _),) = tables.json("ring", queue, max(levels), 1)
     ((_, (top,)),) = tables.json("heads_of_lines", as_json([(queue, max(levels), tenant)]), 1)

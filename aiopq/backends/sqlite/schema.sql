@@ -19,7 +19,10 @@ CREATE TABLE aiopq_jobs_$app (
 CREATE INDEX aiopq_by_state_$app ON aiopq_jobs_$app (state, task, id);
 CREATE INDEX aiopq_by_tenant_$app ON aiopq_jobs_$app (tenant, id) WHERE tenant != '';
 CREATE INDEX aiopq_by_reason_$app ON aiopq_jobs_$app (reason, id) WHERE reason IS NOT NULL;
-CREATE INDEX aiopq_by_shelf_$app ON aiopq_jobs_$app (shelf, position) WHERE shelf IS NOT NULL;
+CREATE INDEX aiopq_timers_$app ON aiopq_jobs_$app (position) WHERE shelf = 'timers';
+CREATE INDEX aiopq_leases_$app ON aiopq_jobs_$app (position) WHERE shelf = 'leases';
+CREATE INDEX aiopq_retired_$app ON aiopq_jobs_$app (position) WHERE shelf = 'retired';
+CREATE INDEX aiopq_arrivals_$app ON aiopq_jobs_$app (shelf, position) WHERE level IS NOT NULL;
 CREATE INDEX aiopq_in_line_$app ON aiopq_jobs_$app (shelf, level, tenant, position) WHERE level IS NOT NULL;
 CREATE INDEX aiopq_expiring_$app ON aiopq_jobs_$app (shelf, deadline) WHERE level IS NOT NULL AND deadline IS NOT NULL;
 

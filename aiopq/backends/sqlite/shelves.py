@@ -4,7 +4,7 @@ from orjson import dumps
 
 from aiopq.backends.durable.wire import Row
 from aiopq.jobs.record import PLACES
-from aiopq.jobs.states import CANCELLED, DONE, QUEUED, RETRYING, RUNNING, SCHEDULED, State
+from aiopq.jobs.states import CANCELLED, DONE, QUEUED, RETRYING, SCHEDULED
 
 TIMERS, LEASES, RETIRED = "timers", "leases", "retired"  # The shelves that are no queues
 EARLIEST, LATEST = -(2**62), 2**62  # Of all positions
@@ -24,11 +24,6 @@ def priority_of(level: int) -> int:
 
 def arrival(job: Row) -> int:
     return job["place"] - job["depth"] * PLACES if "depth" in job else job["place"]
-
-
-def filed_as(state: State) -> State:
-    """A claim leaves the index of states alone. Running jobs are found by their leases."""
-    return QUEUED if state == RUNNING else state
 
 
 def columns_of(job: Row) -> tuple[object, ...]:

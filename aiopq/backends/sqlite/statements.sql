@@ -37,9 +37,19 @@ SELECT (SELECT min(position) FROM aiopq_jobs_$app WHERE shelf = 'timers'),
 -- name: jobs_by_id
 SELECT group_concat(record) FROM json_each(?) AS wanted CROSS JOIN aiopq_jobs_$app AS job ON job.id = wanted.value
 
--- name: shelved
+-- name: arrivals
+SELECT group_concat(record) FROM (
+    SELECT record FROM aiopq_jobs_$app
+    WHERE shelf = ? AND level IS NOT NULL AND position BETWEEN ? AND ? ORDER BY position LIMIT ?
+)
+
+-- name: due_timers
 SELECT group_concat(record)
-FROM (SELECT record FROM aiopq_jobs_$app WHERE shelf = ? AND position BETWEEN ? AND ? ORDER BY position LIMIT ?)
+FROM (SELECT record FROM aiopq_jobs_$app WHERE shelf = 'timers' AND position <= ? ORDER BY position LIMIT ?)
+
+-- name: lapsed_leases
+SELECT group_concat(record)
+FROM (SELECT record FROM aiopq_jobs_$app WHERE shelf = 'leases' AND position <= ? ORDER BY position LIMIT ?)
 
 -- name: put_jobs
 INSERT OR ROLLBACK INTO aiopq_jobs_$app $rows
@@ -173,7 +183,11 @@ DELETE FROM aiopq_mail_$app WHERE client = ? AND number <= ?
 
 -- name: page
 SELECT record FROM aiopq_jobs_$app $index
-WHERE id > :after $filters AND (:exactly IS NULL OR record->>'state' = :exactly) ORDER BY id LIMIT :limit
+WHERE id > :after $filters AND NOT (:only_queued AND shelf = 'leases') ORDER BY id LIMIT :limit
+
+-- name: page_of_running
+SELECT record FROM aiopq_jobs_$app INDEXED BY aiopq_leases_$app
+WHERE shelf = 'leases' AND id > :after $filters ORDER BY id LIMIT :limit
 
 -- name: tasks_in_state
 WITH RECURSIVE walk(task) AS (

@@ -9,7 +9,7 @@ from aiopq.backends.durable.wire import SHORTEST_REPRIEVE, SUSPECTS_GATE, Row, U
 from aiopq.backends.sqlite.flow import Flow, set_gates
 from aiopq.backends.sqlite.inserts import first_lost
 from aiopq.backends.sqlite.outcomes import set_attempt
-from aiopq.backends.sqlite.shelves import EARLIEST, LATEST, LEASES, TIMERS
+from aiopq.backends.sqlite.shelves import LATEST
 from aiopq.backends.sqlite.tables import as_json
 from aiopq.jobs.states import DEAD, DONE, RUNNING
 
@@ -108,7 +108,7 @@ def _spare_inputs(flow: Flow, jobs: list[Row]) -> set[int]:
 
 def _promote(flow: Flow) -> None:
     flow.ledger.flush_jobs()
-    jobs = flow.ledger.select("shelved", TIMERS, EARLIEST, flow.now, STEP, order=_by_due)
+    jobs = flow.ledger.select("due_timers", flow.now, STEP, order=_by_due)
     flow.gates.load(jobs)
     for job in jobs:
         if job["state"] == DONE:  # Its reprieve is over.
@@ -121,7 +121,7 @@ def _promote(flow: Flow) -> None:
 
 def _reclaim(flow: Flow, upkeep: Upkeep, lapsed_by: int) -> None:
     flow.ledger.flush_jobs()
-    for job in flow.ledger.select("shelved", LEASES, EARLIEST, lapsed_by, STEP, order=_by_lease):
+    for job in flow.ledger.select("lapsed_leases", lapsed_by, STEP, order=_by_lease):
         # The last crash only counts once the job has had its process to itself.
         blamed = "alone" in job or job.get("crashes", 0) < upkeep["dead_after"] - 1
         flow.end_lease(job)
