@@ -95,6 +95,13 @@ assert_type(log.get(), io.StringIO)
 log.override("text")  # type: ignore[arg-type]
 
 
+async def yield_log() -> AsyncIterator[io.StringIO]:
+    yield io.StringIO()
+
+
+assert_type(scheduler.resource(yield_log).get(), io.StringIO)
+
+
 @scheduler.on_dead
 async def alert(letter: aiopq.DeadLetter) -> None: ...
 

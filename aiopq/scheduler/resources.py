@@ -1,6 +1,7 @@
 """Things that tasks share, such as an HTTP client, opened and closed with the scheduler."""
 
-from collections.abc import AsyncIterator, Callable
+import inspect
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
@@ -12,12 +13,13 @@ from typing import Generic, TypeVar
 from aiopq.errors import NotRunning
 
 T = TypeVar("T")
+Factory = Callable[[], AbstractAsyncContextManager[T] | AsyncIterator[T]]
 
 
 class Resource(Generic[T]):
     """A value that exists while the scheduler runs."""
 
-    def __init__(self, factory: Callable[[], AbstractAsyncContextManager[T]]) -> None:
+    def __init__(self, factory: Factory[T]) -> None:
         if not callable(factory):
             raise TypeError(
                 f"resource() takes a function that makes an async context manager, "
@@ -49,9 +51,22 @@ class Resource(Generic[T]):
         if self._values:
             yield
             return
-        async with self._factory() as value:
+        async with self._make() as value:
             self._values.insert(0, value)
             try:
                 yield
             finally:
                 del self._values[0]
+
+    def _make(self) -> AbstractAsyncContextManager[T]:
+        made = self._factory()
+        if isinstance(made, AbstractAsyncContextManager):
+            return made
+        if isinstance(made, AsyncGenerator):
+            return asynccontextmanager(lambda: made)()
+        if inspect.iscoroutine(made):
+            made.close()
+        raise TypeError(
+            f"the resource {self._factory!r} made a {type(made).__name__}, which is no async "
+            "context manager; write an async def that yields the value"
+        )

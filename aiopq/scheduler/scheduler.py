@@ -25,7 +25,7 @@ from aiopq.scheduler.engine import Engine
 from aiopq.scheduler.job import Job
 from aiopq.scheduler.options import TaskOptions
 from aiopq.scheduler.queries import check_id, make_query
-from aiopq.scheduler.resources import Resource
+from aiopq.scheduler.resources import Factory, Resource
 from aiopq.scheduler.schedules import Schedules
 from aiopq.scheduler.task import Submitter, Task
 from aiopq.scheduler.testing import VirtualClock, on_virtual_clock
@@ -136,8 +136,11 @@ class Scheduler:
         self._core.middleware.append(check_function("middleware", wrap, "job", "call_next"))
         return wrap
 
-    def resource(self, factory: Callable[[], AbstractAsyncContextManager[T]]) -> Resource[T]:
-        """Open an async context manager before the workers start, and close it after them."""
+    def resource(self, factory: Factory[T]) -> Resource[T]:
+        """Open an async context manager before the workers start, and close it after them.
+
+        The factory makes one, or is an `async def` that yields the value once.
+        """
         self._core.check_stopped("resource()")
         self._core.resources.append(resource := Resource(factory))
         return resource

@@ -132,3 +132,24 @@ async def test_an_override_stands_in_and_the_real_one_stays_closed():
         with resource.override("for a while"):
             assert resource.get() == "for a while"
         assert await results([await use.submit()]) == ["real"]
+
+
+async def test_an_async_generator_is_a_resource():
+    scheduler, closed = aiopq.Scheduler(), []
+
+    async def connect(name="plain"):
+        yield name
+        closed.append(name)
+
+    resources = scheduler.resource(connect), scheduler.resource(lambda: connect("wrapped"))
+    async with scheduler:
+        assert [resource.get() for resource in resources] == ["plain", "wrapped"]
+    assert closed == ["wrapped", "plain"]
+
+
+@pytest.mark.parametrize("factory", [dict, lambda: (yield), lambda: asyncio.sleep(0)])
+async def test_a_factory_that_makes_something_else_is_named_at_the_start(factory):
+    scheduler = aiopq.Scheduler()
+    scheduler.resource(factory)
+    with pytest.raises(TypeError, match=f"{factory.__name__}.* an async def that yields"):
+        await scheduler.start()
