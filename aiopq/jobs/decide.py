@@ -25,7 +25,7 @@ class Verdict(NamedTuple):
 
 
 def decide(
-    job: Record, reason: Reason, error: BaseException, retry: Retry, epoch: float
+    job: Record, reason: Reason, error: BaseException, retry: Retry, now: float, epoch: float
 ) -> Verdict:
     text = describe_error(error)
     if reason not in ("failed", "timeout"):  # The task's code was never called.
@@ -36,6 +36,9 @@ def decide(
     delay = error.delay(epoch) if isinstance(error, RetryAfter) else None
     if delay is None:
         delay = retry.backoff(job.attempt)
+    if job.more.is_expired(now + delay):
+        text = f"it expires before its retry is due; its last attempt failed with {text}"
+        return Verdict(DEAD, job.attempt, "expired", text, cause=error)
     demote = min(retry.demote, job.priority - LOWEST)
     return Verdict(RETRYING, job.attempt, reason, text, delay, demote, error)
 

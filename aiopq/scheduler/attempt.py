@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import inspect
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -15,7 +16,7 @@ from aiopq.scheduler.current import RunningJob
 from aiopq.scheduler.processes import HAS_CPU, with_cpu
 
 if TYPE_CHECKING:
-    from aiopq.scheduler.core import Core
+    from aiopq.scheduler.core import Core, Middleware
     from aiopq.scheduler.engine import Engine
     from aiopq.scheduler.pool import Pool
     from aiopq.telemetry.observer import Observer
@@ -102,18 +103,40 @@ class Attempts:
         return TimeoutError(f"the attempt took longer than its timeout of {timeout:g} s{advice}")
 
     def _decide(self, job: Record, reason: Reason, error: BaseException) -> Verdict:
-        retry = job.definition.retry or self._core.settings.retry
-        return decide(job, reason, error, retry, self._core.backend.epoch())
+        core = self._core
+        retry = job.definition.retry or core.settings.retry
+        return decide(job, reason, error, retry, core.clock.now(), core.backend.epoch())
 
     def _call(self, job: Record) -> Awaitable[Any]:
         function: Callable[..., Awaitable[Any]] = job.definition.call
         if not self._core.middleware:
             return function(*job.args, **job.kwargs) if job.kwargs else function(*job.args)
-        call = partial(function, *job.args, **job.kwargs or {})
+        call: Callable[[], Awaitable[Any]] = partial(function, *job.args, **job.kwargs or {})
         view = RunningJob(job)
         for wrap in reversed(self._core.middleware):
-            call = partial(wrap, view, lambda _job=None, inner=call: inner())
+            call = partial(_call_through, wrap, view, call)
         return call()
+
+
+async def _call_through(
+    wrap: Middleware, view: RunningJob, inner: Callable[[], Awaitable[Any]]
+) -> Any:
+    calls: list[Awaitable[Any]] = []
+
+    def call_next(_job: object = None) -> Awaitable[Any]:
+        calls.append(call := inner())
+        return call
+
+    value = await wrap(view, call_next)
+    for call in calls:
+        # To await it here would run the task outside the middleware's `with` and `try` blocks.
+        if inspect.iscoroutine(call) and inspect.getcoroutinestate(call) == inspect.CORO_CREATED:
+            call.close()
+            raise TypeError(
+                f"the middleware {getattr(wrap, '__name__', wrap)} did not await call_next(), "
+                "so the task did not run; write `return await call_next()`"
+            )
+    return value
 
 
 def _too_late(seconds: float, last_error: str | None) -> TimeoutError:

@@ -166,3 +166,12 @@ async def test_a_retry_does_not_start_past_the_expiry():
         letter = (await failure_of(job)).letter
     assert (letter.reason, letter.attempts) == ("expired", 3)
     assert "ValueError: broken" in letter.error
+
+
+async def test_a_job_whose_retry_would_be_too_late_dies_at_once_and_frees_its_key(scheduler):
+    fail = failing_task(scheduler, expires=600, retry=aiopq.Retry(base=3600)).options(key="k")
+    job = await fail.submit()
+    letter = (await failure_of(job)).letter
+    assert (letter.reason, letter.attempts) == ("expired", 1)
+    assert "ValueError: broken" in letter.error
+    assert (await fail.submit()).id != job.id

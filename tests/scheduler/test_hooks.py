@@ -181,3 +181,21 @@ async def test_whatever_middleware_raises_fails_only_its_job(start, error):
     unlucky, lucky = await echo_task(scheduler).submit_many([(13,), (7,)])
     assert error.__name__ in (await failure_of(unlucky)).letter.error
     assert await results([lucky]) == [7]
+
+
+@pytest.mark.parametrize("returns_it", [True, False])
+async def test_middleware_that_forgets_to_await_fails_the_job(returns_it):
+    scheduler = aiopq.Scheduler()
+
+    @scheduler.middleware
+    def passes_it_on(job, call_next):
+        return call_next()
+
+    @scheduler.middleware
+    async def forgetful(job, call_next):
+        result = call_next()
+        return result if returns_it else None
+
+    async with scheduler:
+        job = await echo_task(scheduler).submit()
+    assert "forgetful did not await call_next()" in (await failure_of(job)).letter.error
