@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, Self
 import anyio
 
 from aiopq.scheduler.process_program import (
+    GREETING,
     HEADER,
     SCRIPT,
     Arguments,
@@ -83,6 +84,7 @@ class _Process:
         assert child.stdin and child.stdout
         self._child, self._requests, self._replies = child, child.stdin, child.stdout
         self._requests.write(frame(Origin.here()))
+        self._greeted = False
         self.needed = True
         self.imported: set[int] = set()  # The ids of functions
 
@@ -102,6 +104,9 @@ class _Process:
         self.needed = True
         try:
             self._requests.write(request)
+            if not self._greeted:
+                await self._replies.readuntil(GREETING)
+                self._greeted = True
             [size] = HEADER.unpack(await self._replies.readexactly(HEADER.size))
             return await self._replies.readexactly(size)
         except (asyncio.IncompleteReadError, ConnectionError):

@@ -5,18 +5,22 @@ import os
 import pickle
 import signal
 import struct
+import subprocess
 import sys
 import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import reduce
 from types import FunctionType, ModuleType
 from typing import Any, NoReturn, Self
 
+from aiopq.jobs.decide import describe_error
+
 HEADER = struct.Struct("!Q")
+GREETING = b"\0aiopq\0"  # It ends whatever was printed at the start, as by a `sitecustomize`.
 SCRIPT = "__mp_main__"  # As in multiprocessing: under this name, the script's guard holds.
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -43,7 +47,9 @@ class Origin:
 
 def command() -> list[str]:
     program = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
-    return [sys.executable, "-u", "-c", program, *map(str, sys.path)]
+    # Such as -O, -W and -X utf8. multiprocessing passes them on by the same call.
+    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    return [sys.executable, *flags, "-u", "-c", program, *map(str, sys.path)]
 
 
 def reference(function: Callable[..., Any]) -> Callable[..., Any] | tuple[str, str]:
@@ -83,6 +89,8 @@ def serve() -> None:
     origin: Origin = pickle.loads(first)
     sys.argv = origin.argv
     threading.Thread(target=_follow, args=[origin.pid], daemon=True).start()
+    replies.write(GREETING)
+    replies.flush()
     while request := _read(requests):
         replies.write(_answer(request, origin))
         replies.flush()
@@ -129,11 +137,11 @@ def _answer(request: bytes, origin: Origin) -> bytes:
 
 
 def _portable(error: BaseException) -> BaseException:
-    try:
-        pickle.loads(pickle.dumps(error))
-    except Exception:
-        return RuntimeError(f"{type(error).__qualname__}: {error}")
-    return error
+    if not isinstance(error, KeyboardInterrupt):  # It is no Ctrl-C, but would end the host.
+        with suppress(Exception):
+            pickle.loads(pickle.dumps(error))
+            return error
+    return RuntimeError(describe_error(error))
 
 
 class _Unpickler(pickle.Unpickler):

@@ -37,6 +37,8 @@ def misbehave(how: str) -> str:
         sys.exit(3)
     if how == "raise":
         raise Picky(code=7)
+    if how == "interrupt":
+        raise KeyboardInterrupt
     if how == "chatter":
         print("printed")
         logging.getLogger("job").warning("logged")

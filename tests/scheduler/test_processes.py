@@ -101,7 +101,9 @@ async def test_a_process_runs_the_very_function_that_was_registered_or_none():
 async def test_what_a_job_does_in_its_process_harms_no_later_one(capfd):
     async with aiopq.Scheduler(workers=1) as scheduler:
         misbehave = scheduler.task(process_tasks.misbehave, run_in="process")
-        left, picky, *rest = await misbehave.submit_many(zip(["exit", "raise", "chatter", "no"]))
+        ways = ["exit", "raise", "interrupt", "chatter", "no"]
+        left, picky, interrupted, *rest = await misbehave.submit_many(zip(ways))
+        assert (await failure_of(interrupted)).letter.error == "RuntimeError: KeyboardInterrupt"
         assert (await failure_of(left)).letter.error == "SystemExit: 3"
         assert (await failure_of(picky)).letter.error == "RuntimeError: Picky: code 7"
         assert await results(rest) == ["chatter", "no"]
@@ -208,6 +210,19 @@ async def test_a_job_can_fork_and_end_its_forks():
 )
 def test_a_program_can_be_started_in_any_way(python, files, arguments):
     assert python(files, *arguments).communicate(timeout=PATIENCE) == ("49\n", "")
+
+
+def test_a_process_has_the_flags_of_the_interpreter(python):
+    program = TASKS.replace("Area(n * n)", "__debug__") + f"{GUARD}main()"
+    assert python({"app.py": program}, "-O", "app.py").communicate(timeout=PATIENCE)[0] == "False\n"
+
+
+async def test_a_process_may_print_while_python_starts(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("print('an agent has been loaded')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    async with aiopq.Scheduler(grace=0) as scheduler:
+        job = await scheduler.task(process_tasks.two, run_in="process").submit()
+        assert await results([job]) == [2]
 
 
 def test_a_script_without_a_guard_does_not_run_its_jobs_again(python):
