@@ -69,6 +69,18 @@ async def test_a_job_that_no_worker_comes_to_know_becomes_a_letter(app):
     assert "novelty" in letter.error
 
 
+async def test_a_replayed_job_of_an_unknown_task_waits_for_a_newer_worker_again(app):
+    impatient = await app.client(workers=1, unknown_task_ttl=0)
+    web = await app.client(add_novelty)
+    letter = await letter_of(await web.novelty.submit(3))
+    await impatient.scheduler.stop()
+    await asyncio.sleep(0.02)
+    await app.client(workers=1, unknown_task_ttl=0.01)
+    job = await web.scheduler.dead.replay(letter.id)
+    await outcomes(await web.echo.submit("the worker has passed it over"))
+    assert await state_of(job) == "scheduled"
+
+
 def change_novelty(tasks):
     @tasks.scheduler.task(name="novelty")
     async def novelty(size: int, colour: str) -> int: ...

@@ -4,10 +4,12 @@ import asyncio
 import sqlite3
 import threading
 from contextlib import closing
+from itertools import count
 
 import pytest
 
 import aiopq
+from aiopq.backends.redis.channel import Channel
 from tests.backends.deployment import eventually, letter_of, outcomes
 from tests.rig.proxy import proxy
 from tests.rig.redis_servers import redis_server
@@ -95,3 +97,41 @@ async def test_a_stop_ends_a_long_submit_many_and_says_which_jobs_are_in(app):
         await outcomes(submitting)
     stats = await (await app.client()).scheduler.stats()
     assert stats["default"].queued == len(caught.value.accepted)
+
+
+@pytest.mark.stores_only
+async def test_a_death_is_reported_though_a_purge_travels_with_it(scheduler):
+    heard, purges = [], []
+    scheduler.on_dead(heard.append)
+
+    @scheduler.task
+    async def fail(text: str) -> None:
+        await asyncio.sleep(0.01)  # No exchange is in flight after this.
+        purges.append(asyncio.ensure_future(scheduler.dead.purge(aiopq.current_job().id)))
+        raise ValueError
+
+    await fail.submit("x" * 1000)
+    await eventually(lambda: heard)
+    await outcomes(*purges)
+    assert heard[0].args == ("x" * 1000,)
+
+
+async def test_a_large_death_is_reported_though_a_purge_overtakes_the_reply(
+    stack, deploy, monkeypatch
+):
+    app, heard, call = deploy(stack.enter_context(redis_server()).url), [], Channel.call
+    submitter, admin = await app.client(), await app.client()
+    job = await submitter.fail.submit(label := "x" * 10_000)
+    await submitter.scheduler.stop()
+    reads = count(1)
+
+    async def purge_first(channel, *commands):
+        if commands[0][0] == "MGET" and next(reads) == 2:  # The first is for the claim.
+            assert await admin.scheduler.dead.purge(job.id)
+        return await call(channel, *commands)
+
+    monkeypatch.setattr(Channel, "call", purge_first)
+    await app.client(lambda it: it.scheduler.on_dead(heard.append), workers=1)
+    await eventually(lambda: heard)
+    assert heard[0].args == (label,)
+    assert await admin.scheduler.dead.list() == []

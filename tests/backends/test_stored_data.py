@@ -1,12 +1,13 @@
 """What a store refuses to hold or to read, and what it is left with."""
 
+import os
 from contextlib import suppress
 
 import pytest
 
 import aiopq
 from tests.backends.contents import contents_of
-from tests.backends.deployment import LEASE, eventually, letter_of, outcomes
+from tests.backends.deployment import LEASE, eventually, exit_code, letter_of, outcomes
 
 pytestmark = pytest.mark.stores_only
 
@@ -129,3 +130,23 @@ async def test_nothing_is_left_of_finished_jobs_keys_limits_and_vanished_process
     with suppress(TimeoutError):
         await eventually(lambda: contents.parts() <= lasting)
     assert contents.parts() <= lasting
+
+
+async def submit_and_vanish(url, name):
+    scheduler = aiopq.Scheduler(url, name=name, workers=0, lease=0.1)
+
+    @scheduler.task(name="note")
+    async def note(label: str, seconds: float = 0) -> str: ...
+
+    await scheduler.start()
+    jobs = await note.submit_many([("a", 0.002)] * 500)
+    await jobs[0].status()
+    os._exit(0)
+
+
+async def test_no_mail_is_left_for_a_process_that_vanishes_while_its_jobs_run(app):
+    worker = await app.client(workers=1, lease=0.1)
+    settings = worker.scheduler.settings
+    await exit_code(app.spawn(submit_and_vanish, settings.url, settings.name))
+    await worker.scheduler.join()
+    assert "mail" not in contents_of(worker.scheduler).parts()

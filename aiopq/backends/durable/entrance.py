@@ -50,11 +50,13 @@ class Entrance:
     async def admit(
         self, jobs: Sequence[Record], admission: Admission, accepted: list[Record]
     ) -> None:
-        while len(accepted) < len(jobs):
-            job = jobs[len(accepted)]
+        most = JOBS_PER_BATCH
+        while (before := len(accepted)) < len(jobs):
+            job = jobs[before]
             bound = self._queue_ahead_of(job) if self._doors and admission.bounded else None
-            if bound := bound or await self._insert(jobs, accepted, admission, JOBS_PER_BATCH):
+            if bound := bound or await self._insert(jobs, accepted, admission, most):
                 await self._wait_for_room(jobs, accepted, admission, bound)
+            most = min(2 * (len(accepted) - before), JOBS_PER_BATCH)  # A full lane takes few.
 
     def close(self) -> None:
         self._closed = True

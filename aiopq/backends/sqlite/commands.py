@@ -133,7 +133,8 @@ class Commands:
 
     def _dead(self, command: Command) -> Row | None:
         job = self._ledger.jobs[command["id"]]
-        if not job or job["state"] != DEAD:
+        # One that has died in this exchange has to be reported first.
+        if not job or job["state"] != DEAD or job["id"] in self._flow.attached:
             return None
         if "token" in job:  # Its thread still runs.
             self._flow.end_lease(job)

@@ -1,19 +1,13 @@
 """One exchange, in one transaction."""
 
-from bisect import bisect
 from collections.abc import Sequence
-from itertools import accumulate
-from typing import Any
-
-from orjson import loads
 
 from aiopq.backends.durable.wire import (
-    BYTES_PER_CLAIM,
-    BYTES_PER_MAIL,
     Batch,
     Grant,
     Reply,
     Row,
+    Turn,
     Wish,
     check_format,
 )
@@ -21,10 +15,12 @@ from aiopq.backends.sqlite.commands import Commands
 from aiopq.backends.sqlite.flow import Flow
 from aiopq.backends.sqlite.inserts import insert_all
 from aiopq.backends.sqlite.ledger import Ledger
+from aiopq.backends.sqlite.mail import deliver_mail, forget_client, greet
 from aiopq.backends.sqlite.outcomes import apply_outcomes
-from aiopq.backends.sqlite.tables import Tables, as_json
-from aiopq.backends.sqlite.upkeep import STEP, forget_client, next_due, prune, read_agenda, tend
-from aiopq.jobs.states import BLOCKED, DEAD, QUEUED, RUNNING
+from aiopq.backends.sqlite.queues import Pick
+from aiopq.backends.sqlite.tables import Tables
+from aiopq.backends.sqlite.upkeep import STEP, next_due, prune, read_agenda, tend
+from aiopq.jobs.states import BLOCKED, QUEUED, RUNNING
 
 
 def exchange(tables: Tables, batch: Batch, bodies: Sequence[bytes]) -> Reply:
@@ -33,7 +29,7 @@ def exchange(tables: Tables, batch: Batch, bodies: Sequence[bytes]) -> Reply:
         check_format(ledger.format, "the SQLite file")
         flow = Flow(ledger, batch)
         summary, upkeep = flow.summary, batch.get("upkeep")
-        _greet(flow, batch)
+        greet(flow, batch)
         apply_outcomes(flow, batch)
         if bodies:
             insert_all(flow, batch["insert"], bodies)
@@ -44,46 +40,49 @@ def exchange(tables: Tables, batch: Batch, bodies: Sequence[bytes]) -> Reply:
             tend(flow, upkeep, agenda)
         for job, rank in flow.gates.review(STEP):
             flow.offer(job, again=True, rank=rank)
+        deliver_mail(flow)
         token = f"{batch['client']}:{batch['number']}"
         summary["granted"] = [_claim(flow, wish, token) for wish in batch.get("claim", ())]
         summary["rooms"] = [flow.waiting_in(*room) for room in batch.get("rooms", ())]
-        _deliver_mail(flow)
         if "absent" in batch or "closing" in batch:
             forget_client(flow, flow.client)
         more_to_prune = upkeep and agenda and prune(flow, upkeep, agenda, len(batch["done"]))
         flow.save()
         if upkeep and agenda:
             summary["next"] = flow.now if more_to_prune else next_due(flow, upkeep, agenda)
-        stored = zip(flow.attached, ledger.bodies_of(flow.attached), strict=True)
-        return Reply(summary, {it[0]["id"]: it for it in stored})
-
-
-def _greet(flow: Flow, batch: Batch) -> None:
-    if "present" in batch:
-        lease = flow.rules["lease"]
-        flow.summary["forgotten"] = not flow.ledger.record("clients", flow.client)
-        value = {"slots": batch["present"], "alive_until": flow.now + lease}
-        flow.ledger.save_record("clients", flow.client, value, flow.now + 3 * lease)
+        jobs = list(flow.attached.values())
+        stored = zip(jobs, ledger.bodies_of(jobs), strict=True)
+        return Reply(summary, dict(zip(flow.attached, stored, strict=True)))
 
 
 def _claim(flow: Flow, wish: Wish, token: str) -> Grant:
-    name, grant = wish["lane"], Grant(ids=[], turn=wish["turn"].copy(), more=False)
+    name = wish["lane"]
     if flow.lane(name).get("paused") or not flow.lane(name)[QUEUED]:
-        return grant
-    lane: Any = flow.change_lane(name)
-    flow.queues.survey([queue := f"lane:{name}"])
-    if wish["awaited_only"]:
-        jobs = flow.queues.oldest(queue, wish["count"], latest=-1)
-    else:  # There is one frontier, which all workers share.
-        turn = lane if flow.rules["frontier"] else grant["turn"]
-        ((jobs, reserved),) = flow.queues.pick({queue: (wish["count"], turn)})
-        grant["reserved"] = [job["id"] for job in reserved]
-    started = _start(flow, _within(BYTES_PER_CLAIM, jobs), token)
-    grant["ids"], grant["more"] = [job["id"] for job in started], lane[QUEUED] > 0
+        return Grant(turn=wish["turn"], more=False)
+    flow.queues.survey([f"lane:{name}"])
+    pick = _choose(flow, wish, wish["count"])
+    if (most := flow.fitting(pick.jobs)) < len(pick.jobs):
+        pick = _choose(flow, wish, most)  # The jobs that stay must not use up their turns.
+    if "edge" in pick.turn:
+        flow.change_lane(name)["edge"] = pick.turn["edge"]
+    started = _start(flow, pick.jobs, token)
     flow.count(name, "started", len(started))
     flow.count(name, "time_in_queue", sum([flow.now - job["ready"] for job in started]) / 1000)
-    flow.attached += started
-    return grant
+    return Grant(
+        ids=[job["id"] for job in started],
+        reserved=[job["id"] for job in pick.reserved],
+        turn=pick.turn,
+        more=bool(pick.jobs and flow.lane(name)[QUEUED]),
+    )
+
+
+def _choose(flow: Flow, wish: Wish, count: int) -> Pick:
+    queue, turn = f"lane:{wish['lane']}", wish["turn"]
+    if flow.rules["frontier"]:  # All workers share one frontier.
+        turn = Turn(edge=flow.lane(wish["lane"]).get("edge", 0))
+    if wish["awaited_only"]:
+        return Pick(flow.queues.oldest(queue, count, latest=-1), [], turn)
+    return flow.queues.pick({queue: (count, turn)})[0]
 
 
 def _start(flow: Flow, jobs: list[Row], token: str) -> list[Row]:
@@ -95,6 +94,7 @@ def _start(flow: Flow, jobs: list[Row], token: str) -> list[Row]:
         flow.move(job, RUNNING)
         job["token"], job["lease"], job["started"] = token, lease, now
         job["attempt"] = job.get("attempt", 0) + 1
+        flow.attach(job)
     return started
 
 
@@ -105,30 +105,3 @@ def _passes_gates(flow: Flow, job: Row) -> bool:
         flow.move(job, BLOCKED)
         return False
     return True
-
-
-def _within(most: int, jobs: list[Row]) -> list[Row]:
-    """The first jobs, up to the one whose body passes so many bytes."""
-    sizes = list(accumulate([job.get("size", 0) for job in jobs]))
-    return jobs[: bisect(sizes, most) + 1]
-
-
-def _deliver_mail(flow: Flow) -> None:
-    ledger, tables = flow.ledger, flow.ledger.tables
-    own = flow.summary["mail"] = []
-    if ledger.has_mail:
-        size, last, cursor = 0, 0, tables.run("mail", flow.client)
-        for number, letters in cursor:
-            own += loads(letters)
-            last = number
-            if (size := size + len(letters)) > BYTES_PER_MAIL:
-                flow.summary["more_mail"] = True
-                break
-        cursor.close()
-        tables.run("delete_mail", flow.client, last)
-    if "more_mail" not in flow.summary:  # New mail must not pass older mail.
-        own += flow.mailboxes.pop(flow.client, ())
-    for client, mail in flow.mailboxes.items():
-        tables.run("post_mail", client, as_json(mail))
-    ledger.load(dead := [letter["id"] for letter in own if letter["state"] == DEAD])
-    flow.attached += filter(None, map(ledger.jobs.get, dead))

@@ -1,11 +1,13 @@
 """The state machine: where a job waits in each state, and how it moves on."""
 
+from bisect import bisect
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate
 from typing import Any
 
-from aiopq.backends.durable.wire import Batch, Mail, Row, Summary
+from aiopq.backends.durable.wire import BYTES_PER_CLAIM, Batch, Mail, Row, Summary
 from aiopq.backends.sqlite.gates import Gates
 from aiopq.backends.sqlite.ledger import Ledger
 from aiopq.backends.sqlite.queues import Queues
@@ -40,7 +42,8 @@ class Flow:
         self.queues = Queues(ledger, self.rules)
         self.gates = Gates(ledger, self.queues, self.rules)
         self.summary = Summary(now=self.now, lost=[], died=[], refused={}, answers={})
-        self.attached: list[Row] = []
+        self.attached: dict[str, Row] = {}  # The jobs that the reply carries
+        self.bytes_left = BYTES_PER_CLAIM  # For their large bodies. Below zero, the reply is full.
         self.mailboxes: dict[str, list[Mail]] = defaultdict(list)
         self.resolving: list[str] = []
         self.linking = False  # Part of a wide fan-in has yet to be linked.
@@ -48,6 +51,15 @@ class Flow:
         self._tenants: dict[tuple[str, str], int] = defaultdict(int)  # Changes, by lane and tenant
         self._new_edges: list[tuple[str, str]] = []
         self._unlinked: list[str] = []
+
+    def attach(self, job: Row) -> None:
+        self.attached[job["id"]] = job
+        self.bytes_left -= job.get("size", 0)
+
+    def fitting(self, jobs: Sequence[Row]) -> int:
+        """How many of the jobs the reply can carry: all up to the one that fills it."""
+        sizes = list(accumulate([job.get("size", 0) for job in jobs]))
+        return min(bisect(sizes, self.bytes_left) + 1, len(jobs))
 
     def lane(self, name: str) -> dict[str, Any]:
         """The number of jobs in each unfinished state, running totals, and the lane's settings."""
@@ -180,7 +192,7 @@ class Flow:
     def bury(self, job: Row, reason: Reason, error: str) -> None:
         job["reason"], job["error"] = reason, error
         self.ledger.counters["dead"] += 1
-        self.attached.append(job)
+        self.attach(job)
         self.finish(job, DEAD)
 
     def kill(self, job: Row, reason: Reason, error: str) -> None:

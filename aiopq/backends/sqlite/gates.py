@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from aiopq.backends.durable.wire import Row, Rules, Turn
 from aiopq.backends.sqlite.ledger import Ledger
 from aiopq.backends.sqlite.queues import Queues
-from aiopq.backends.sqlite.shelves import priority_of
+from aiopq.backends.sqlite.shelves import arrival, priority_of
 from aiopq.jobs.limits import UNBEATABLE, Gate, tally
 
 
@@ -96,12 +96,14 @@ class Gates:
         wishes = {}
         for name, room in rooms.items():
             if count := min(room, budget):
-                wishes[f"gate:{name}"] = count, self._gates[name].turn.copy()
+                wishes[f"gate:{name}"] = count, self._gates[name].turn
                 budget -= count
+        picks = dict(zip(rooms, self._queues.pick(wishes), strict=False))
         shared: set[str] = set()
-        picks = zip(rooms, wishes.values(), self._queues.pick(wishes), strict=False)
-        for name, (count, turn), (jobs, reserved) in picks:
-            if name in shared and self._may_pass(name) < count:
+        # A job can take the permits of several gates, so the one that has waited longest is first.
+        for name in sorted(picks, key=lambda name: arrival(picks[name].jobs[0])):
+            jobs, reserved, turn = picks[name]
+            if name in shared and self._may_pass(name) < len(jobs):
                 continue  # A job from another gate has taken room here. The next review goes on.
             self._gates[name].turn = turn
             unbeatable = {job["id"] for job in reserved}

@@ -17,10 +17,10 @@ class Plan:
 
     def __init__(self, queues: Queues, queue: str, count: int, turn: Turn, period: int) -> None:
         self.lines: list[Line] = []  # That of each start
+        self.turn = turn.copy()  # Where the policy stands after them
         self._queues = queues
         self._queue = queue
         self._count = count
-        self._turn = turn
         self._levels = levels = queues.levels(queue)
         self._rings: dict[int, tuple[deque[str], dict[str, int]]] = {}
         self._oldest: list[Row] | None = None
@@ -32,18 +32,18 @@ class Plan:
                 most = min(most, usual or 1)
             if not self._serve(levels[0], most):
                 del levels[0]
-        turn["starts"] = before + len(lines)
+        self.turn["starts"] = before + len(lines)
         self.reserved = slice(-(before + 1) % period, None, period) if period else slice(0)
 
     def _reserve(self) -> bool:
-        cursor = self._turn.get("cursor", LATEST)
+        cursor = self.turn.get("cursor", LATEST)
         for level in sorted(self._levels, key=lambda level: level >= cursor):
             if level % 2:
                 served = self._serve_oldest(level)
             else:
-                served = level != self._turn.get("last") and self._serve(level)
+                served = level != self.turn.get("last") and self._serve(level)
             if served:
-                self._turn["cursor"] = level
+                self.turn["cursor"] = level
                 return True
         return False
 
@@ -58,7 +58,7 @@ class Plan:
         if sizes[tenant]:
             tenants.append(tenant)
         self.lines += [(self._queue, level, tenant)] * starts
-        self._turn["last"] = level
+        self.turn["last"] = level
         return True
 
     def _serve_oldest(self, level: int) -> bool:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, groupby
+from typing import NamedTuple
 
 from aiopq.backends.durable.wire import Row, Rules, Turn
 from aiopq.backends.sqlite.ledger import Ledger
@@ -12,7 +13,11 @@ from aiopq.backends.sqlite.tables import as_json
 
 _FEW_LINES = 8
 
-Pick = tuple[list[Row], list[Row]]  # Who is next, and those of them that have a reserved turn
+
+class Pick(NamedTuple):
+    jobs: list[Row]
+    reserved: list[Row]  # Those that have a reserved turn
+    turn: Turn  # Where the policy stands after them
 
 
 class Queues:
@@ -71,13 +76,15 @@ class Queues:
         return self._ledger.select("arrivals", queue, EARLIEST, latest, count, order=arrival)
 
     def pick(self, wishes: Mapping[str, tuple[int, Turn]]) -> list[Pick]:
-        """So many jobs of each queue. They stay in it until they are served."""
+        """So many jobs of each queue. Nothing changes until they are served."""
         if self._rules["frontier"]:
-            return [(self._pick_by_frontier(queue, *it), []) for queue, it in wishes.items()]
+            return [self._pick_by_frontier(queue, *it) for queue, it in wishes.items()]
         plans = [Plan(self, queue, *it, self._rules["period"]) for queue, it in wishes.items()]
         heads = self._heads(Counter(chain.from_iterable(plan.lines for plan in plans)))
         picks = ([next(heads[line]) for line in plan.lines] for plan in plans)
-        return [(jobs, jobs[plan.reserved]) for jobs, plan in zip(picks, plans, strict=True)]
+        return [
+            Pick(it, it[plan.reserved], plan.turn) for it, plan in zip(picks, plans, strict=True)
+        ]
 
     def _heads(self, wanted: Mapping[Line, int]) -> dict[Line, Iterator[Row]]:
         """The first jobs of each line."""
@@ -89,15 +96,15 @@ class Queues:
                 heads[lines[at]] = iter(sorted(self._ledger.adopt(jobs), key=arrival))
         return heads
 
-    def _pick_by_frontier(self, queue: str, count: int, turn: Turn) -> list[Row]:
+    def _pick_by_frontier(self, queue: str, count: int, turn: Turn) -> Pick:
         """The oldest jobs form the frontier, which empties by priority before others move in."""
-        width = self._rules["period"]
+        width, edge = self._rules["period"], turn.get("edge", 0)
         oldest, jobs = deque(self.oldest(queue, count + width)), list[Row]()
         while oldest and len(jobs) < count:
-            if arrival(oldest[0]) > turn.get("edge", 0):
-                turn["edge"] = arrival(oldest[min(width, len(oldest)) - 1])
+            if arrival(oldest[0]) > edge:
+                edge = arrival(oldest[min(width, len(oldest)) - 1])
             frontier = []
-            while oldest and arrival(oldest[0]) <= turn.get("edge", 0):
+            while oldest and arrival(oldest[0]) <= edge:
                 frontier.append(oldest.popleft())
             jobs += sorted(frontier, key=lambda job: (min(arrival(job), 0), -job["priority"]))
-        return jobs[:count]
+        return Pick(jobs[:count], [], Turn(edge=edge))

@@ -173,7 +173,7 @@ INSERT OR REPLACE INTO aiopq_records_$app SELECT value->>0, value->>1, value->>2
 DELETE FROM aiopq_records_$app WHERE (kind, name) IN (SELECT value->>0, value->>1 FROM jsonb_each(?))
 
 -- name: post_mail
-INSERT INTO aiopq_mail_$app (client, letters) VALUES (?, ?)
+INSERT INTO aiopq_mail_$app (number, client, letters) VALUES (?, ?, ?)
 
 -- name: mail
 SELECT number, letters FROM aiopq_mail_$app WHERE client = ? ORDER BY number

@@ -8,6 +8,7 @@ from orjson import loads
 from aiopq.backends.durable.wire import SHORTEST_REPRIEVE, SUSPECTS_GATE, Row, Upkeep
 from aiopq.backends.sqlite.flow import Flow, set_gates
 from aiopq.backends.sqlite.inserts import first_lost
+from aiopq.backends.sqlite.mail import forget_client
 from aiopq.backends.sqlite.outcomes import set_attempt
 from aiopq.backends.sqlite.shelves import LATEST
 from aiopq.backends.sqlite.tables import as_json
@@ -87,12 +88,6 @@ def next_due(flow: Flow, upkeep: Upkeep, agenda: Agenda) -> int:
     return first(agenda)
 
 
-def forget_client(flow: Flow, client: str) -> None:
-    if flow.ledger.record("clients", client):
-        flow.ledger.save_record("clients", client, None)
-        flow.ledger.tables.run("delete_mail", client, LATEST)
-
-
 def _spare_inputs(flow: Flow, jobs: list[Row]) -> set[int]:
     """Put off pruning the results that a dependent may yet read, each time for twice as long."""
     ledger, spared = flow.ledger, set()
@@ -122,6 +117,8 @@ def _promote(flow: Flow) -> None:
 def _reclaim(flow: Flow, upkeep: Upkeep, lapsed_by: int) -> None:
     flow.ledger.flush_jobs()
     for job in flow.ledger.select("lapsed_leases", lapsed_by, STEP, order=_by_lease):
+        if flow.bytes_left < 0:
+            break
         # The last crash only counts once the job has had its process to itself.
         blamed = "alone" in job or job.get("crashes", 0) < upkeep["dead_after"] - 1
         flow.end_lease(job)
@@ -171,16 +168,22 @@ def _resolve(flow: Flow) -> None:
     while finished and budget > 0:
         flow.resolving = []
         edges = ledger.tables.json("edges_from", as_json(finished), budget)
-        ledger.tables.apply("take_edges", edges)
         ledger.load(dependent for _, dependent in edges)
-        for dependency, dependent in edges:
-            if (job := ledger.jobs[dependent]) and "pending" in job:
-                if (state := ledger.record("resolving", dependency)) != DONE:
-                    flow.doom(job, dependency, state)
-                else:
-                    _one_less_pending(flow, job)
-        if len(edges) == budget:  # The last of them may have more, and those after it have all.
-            finished = finished[: finished.index(edges[-1][0])]
+        told = 0
+        while told < len(edges) and flow.bytes_left >= 0:
+            _tell(flow, *edges[told])
+            told += 1
+        ledger.tables.apply("take_edges", edges[:told])
+        if told < len(edges) or told == budget:  # That one may have more, and later ones have all.
+            finished = finished[: finished.index(edges[min(told, len(edges) - 1)][0])]
         for dependency in finished:
             ledger.save_record("resolving", dependency, None)
         finished, budget = flow.resolving, budget - max(len(edges), 1)
+
+
+def _tell(flow: Flow, dependency: str, dependent: str) -> None:
+    if (job := flow.ledger.jobs[dependent]) and "pending" in job:
+        if (state := flow.ledger.record("resolving", dependency)) != DONE:
+            flow.doom(job, dependency, state)
+        else:
+            _one_less_pending(flow, job)

@@ -26,7 +26,9 @@ end
 
 local function drop_body(job)
   if job.more.size then
-    write("DEL", prefix .. "body:" .. job.id)
+    -- The process that reports a death may have yet to read the body. Otherwise it goes at once.
+    local left = job.state == "dead" and job.finished + rules.lease - now or 0
+    write("PEXPIRE", prefix .. "body:" .. job.id, format("%d", max(left, 0)))
     note(job, "size", nil)
   else
     remove(hashed.bodies, job.id)

@@ -1,7 +1,7 @@
 -- Hands jobs to a worker, each under a lease.
 
 local function start(job, token, expiry)
-  dequeue(job)
+  dequeue(job, true)
   if (job.more.deadline or now) < now then
     leave_gates(job) -- It only starts in order to die, which needs no permit.
   elseif job.more.gates and not take_permits(job) then
@@ -14,15 +14,27 @@ local function start(job, token, expiry)
   return true
 end
 
-local function choose(wish, queue)
-  if not wish.awaited_only then -- There is one frontier, which all workers share.
-    return steps.pick(queue, wish.count, rules.frontier and queue.record or wish.turn)
+local function choose(wish, queue, most, turn)
+  if not wish.awaited_only then
+    return steps.pick(queue, most, turn)
   end
   local ids = {}
-  for i, job in ipairs(oldest_in(queue, wish.count, "-inf", "(0")) do
+  for i, job in ipairs(oldest_in(queue, most, "-inf", "(0")) do
     ids[i] = job.id
   end
-  return ids, NOTHING
+  return ids, NOTHING, turn
+end
+
+-- How many of the jobs the reply can carry: all up to the one that fills it.
+local function fitting(picked)
+  local bytes = attached_bytes
+  for i = 1, #picked do
+    bytes = bytes + (picked[i] and picked[i].more.size or 0)
+    if bytes > BYTES_PER_CLAIM then
+      return i
+    end
+  end
+  return #picked
 end
 
 local function claim(wish)
@@ -31,15 +43,22 @@ local function claim(wish)
     return { turn = wish.turn, more = false }
   end
   local queue = lane_queues[wish.lane]
-  local ids, reserved = choose(wish, queue)
+  local keeper = rules.frontier and lane or wish.turn -- All workers share one frontier.
+  local ids, reserved, turn = choose(wish, queue, wish.count, keeper)
   local picked, started, waited = load_jobs(ids), {}, 0
+  local most = fitting(picked)
+  if most < #picked then -- The jobs that stay must not use up their turns.
+    ids, reserved, turn = choose(wish, queue, most, keeper)
+    picked = load_jobs(ids)
+  end
+  steps.copy_turn(turn, keeper)
   load_gates(picked)
   local token, expiry = batch.client .. format(":%d", batch.number), end_of_lease()
   for i = 1, #picked do
     local job = picked[i]
     if not (job and job.state == "queued") then
       drop_stray(ids[i], queue)
-    elseif not reply_is_full() and start(job, token, expiry) then
+    elseif start(job, token, expiry) then
       waited, started[#started + 1] = waited + now - job.ready, job.id
       attach(job)
     end

@@ -2,9 +2,9 @@
 
 local FORGOTTEN_BY_REPLAY = "crashes deadline demoted depth error progress reason waiter"
 
--- A dead job leaves the dead letters.
+-- A dead job leaves the dead letters. One that has died in this exchange has to be reported first.
 local function exhume(id)
-  local job = job_of(id)
+  local job = not buried[id] and job_of(id)
   if job and job.state == "dead" and job.token then
     end_lease(job)
   end

@@ -40,6 +40,7 @@ local function exchange(args)
   flush_queues()
   steps.review_gates()
   flush_queues()
+  steps.deliver_mail()
   steps.claim(batch.claim or NOTHING)
   for i, room in ipairs(batch.rooms or NOTHING) do
     lists.rooms[i] = waiting_in(room[1], room[2] ~= "" and room[2])
@@ -48,7 +49,6 @@ local function exchange(args)
   if batch.upkeep then
     steps.prune(batch.upkeep)
   end
-  steps.deliver_mail()
   if batch.absent or batch.closing and records.clients[batch.client] then
     steps.forget_client(batch.client)
   end

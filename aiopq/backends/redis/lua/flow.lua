@@ -22,7 +22,7 @@ end)
 local by_state, by_task, lanes, changed_lanes, lane_queues, tenant_counts, tenant_changes
 local summary, lists -- The lists join the summary last. JSON would write an empty one as {}.
 local attached, attached_bytes -- The jobs that the reply carries, and their large bodies
-local retiring, resolving, mailboxes
+local buried, retiring, resolving, mailboxes
 local news, fed_lanes -- For other workers. A fed lane is news if jobs are left in it.
 
 local LANE_QUEUES = making(function(name)
@@ -35,7 +35,7 @@ at_each_call(function()
   lanes, changed_lanes, lane_queues = setmetatable({}, LANES), {}, setmetatable({}, LANE_QUEUES)
   tenant_counts, tenant_changes = setmetatable({}, LISTS), setmetatable({}, LISTS)
   summary, lists, attached, attached_bytes = {}, setmetatable({}, LISTS), {}, 0
-  retiring, resolving, mailboxes = {}, {}, setmetatable({}, LISTS)
+  buried, retiring, resolving, mailboxes = {}, {}, {}, setmetatable({}, LISTS)
   news, fed_lanes = false, {}
 end)
 
@@ -121,8 +121,8 @@ local function route(job)
   end
 end
 
-local function dequeue(job)
-  leave(job, lane_queues[job.lane])
+local function dequeue(job, is_served)
+  leave(job, lane_queues[job.lane], is_served)
   if job.more.deadline then
     remove(sorted["expiring:" .. job.lane], job.id)
   end
@@ -313,6 +313,7 @@ local function bury(job, reason, error)
   note(job, "reason", reason)
   note(job, "error", error)
   add(sorted["reason:" .. reason], "0", job.id)
+  buried[job.id] = true
   attach(job)
   finish(job, "dead")
 end

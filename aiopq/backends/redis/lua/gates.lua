@@ -133,11 +133,11 @@ local function park(job, name)
 end
 
 -- Take a waiting job out of its gates' books.
-local function leave_gates(job)
+local function leave_gates(job, is_served)
   local parked = job.more.parked
   if parked then
     count_parked(gate_of(parked), job.lane, -1)
-    leave(job, queue_at(parked))
+    leave(job, queue_at(parked), is_served)
     note(job, "parked", nil)
   elseif job.more.rank then
     count_promises(job, -1)

@@ -10,6 +10,9 @@ function steps.forget_client(client)
   save_record("clients", client, false)
   set_due("clients", client, false)
   write("DEL", prefix .. "mail:" .. client)
+  if client ~= batch.client then
+    mailboxes[client] = nil
+  end
 end
 
 local function send(client, letters)

@@ -42,7 +42,7 @@ function steps.done(entries)
 end
 
 local function apply(job, verdict)
-  local is_unknown = verdict.reason == "unknown_task"
+  local is_unknown = verdict.reason == "unknown_task" and verdict.state ~= "dead"
   job.attempt = verdict.attempt
   note(job, "unknown_since", is_unknown and (job.more.unknown_since or now) or nil)
   if verdict.state == "dead" then

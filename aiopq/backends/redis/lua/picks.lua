@@ -21,7 +21,7 @@ end
 
 -- The lines of a level that can get one of the next `count` turns.
 local function open_ring(level, count)
-  local ring = range_of(prefix .. "ring:" .. level.name, 0, count + 1)
+  local ring = range_of(prefix .. "ring:" .. level.name, 0, count)
   for i = 1, #ring do
     ring[i] = { line = line_in(level, ring[i]), ids = NOTHING, read = 0, index = 0 }
   end
@@ -29,7 +29,7 @@ local function open_ring(level, count)
   return ring
 end
 
--- A level's next id, with the tenants taking turns. A line that is alone need not move.
+-- A level's next id, with the tenants taking turns.
 local function next_in(ring, taken)
   while ring[ring.head] do
     local reader = ring[ring.head]
@@ -48,7 +48,6 @@ local function next_in(ring, taken)
     elseif not taken[id] then
       if ring[ring.head + 1] then
         ring.head, ring[#ring + 1] = ring.head + 1, reader
-        reader.line.turn = next_count("turn")
       end
       return id
     end
@@ -131,10 +130,20 @@ local function pick_by_frontier(queue, count, turn)
   return ids, NOTHING
 end
 
--- Who is next, and which of them have a reserved turn. They are still in the queue.
-function steps.pick(queue, count, turn)
-  if rules.frontier then
-    return pick_by_frontier(queue, count, turn)
-  end
-  return (queue.record.spread and pick_by_level or pick_from_home)(queue, count, turn)
+local function copy_turn(from, to)
+  to.starts, to.last, to.cursor, to.edge = from.starts, from.last, from.cursor, from.edge
+  return to
+end
+
+steps.copy_turn = copy_turn
+
+-- Who is next, which of them have a reserved turn, and where the policy stands after them.
+-- Nothing changes until they are served.
+function steps.pick(queue, count, before)
+  local pick = rules.frontier and pick_by_frontier
+    or queue.record.spread and pick_by_level
+    or pick_from_home
+  local turn = copy_turn(before, {})
+  local ids, reserved = pick(queue, count, turn)
+  return ids, reserved, turn
 end

@@ -94,13 +94,18 @@ local function join(job, queue)
   end
 end
 
-local function leave(job, queue)
+-- If the job leaves because its turn has come, its tenant goes to the back.
+local function leave(job, queue, is_served)
   local record = queue.record
-  local ids = record.spread and touch_line(queue, level_of(job), job.tenant or "").ids or queue.home
+  local line = record.spread and touch_line(queue, level_of(job), job.tenant or "")
+  local ids = line and line.ids or queue.home
   record.length = record.length - 1
   remove(ids, job.id)
   if ids ~= queue.home then
     remove(index_of(queue).arrivals, job.id)
+  end
+  if line and is_served then
+    line.turn = next_count("turn")
   end
 end
 
