@@ -24,6 +24,9 @@ P = ParamSpec("P")
 R = TypeVar("R")
 Returned = TypeVar("Returned")
 
+# `Job(...)` in two steps: to call a class with slots is a slow trip out of the interpreter and back.
+_allocate, _set_up = object.__new__, Job.__init__
+
 
 class Submitter(Generic[P, R]):
     """A task with options. It can be kept and used again."""
@@ -73,9 +76,8 @@ class Submitter(Generic[P, R]):
             StoreUnavailable: The store did not confirm the job in time.
         """
         core, definition = self._core, self._definition
-        job: Job[R] = Job(
-            definition, args, kwargs or None, self._lane, self._priority, self._tenant
-        )
+        job: Job[R] = _allocate(Job)
+        _set_up(job, definition, args, kwargs or None, self._lane, self._priority, self._tenant)
         bounded = True
         if core.express_loop is not get_running_loop() or get_current():
             bounded = core.here("submit()").intake.receive((job,), self._options)

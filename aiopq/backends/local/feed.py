@@ -26,15 +26,14 @@ class LocalFeed:
         lane = self._lane
         while lane.order.size and not lane.paused:
             job = lane.order.pop()
-            extras = job.extras
-            if extras and extras.deadline is not None:
-                self._note_expiry(job, extras, now)
-            if extras and extras.rank is not None and not self._flow.gates.claim(job, extras, now):
-                continue
+            if extras := job.extras:
+                if extras.deadline is not None:
+                    self._note_expiry(job, extras, now)
+                if extras.rank is not None and not self._flow.gates.claim(job, extras, now):
+                    continue
             lane.time_in_queue += now - job.ready
             lane.vacate(job)
             lane.started += 1
-            lane.running += 1
             job.state = RUNNING
             job.attempt += 1
             job.started = now
@@ -42,12 +41,11 @@ class LocalFeed:
         return None
 
     def complete(self, job: Record, value: Any) -> None:
-        flow, lane = self._flow, self._lane
+        flow = self._flow
         if job.extras and job.extras.holds:
             flow.gates.release(job.extras)
         if job.state == RUNNING:  # Otherwise its outcome no longer counts.
-            lane.running -= 1
-            lane.done += 1
+            self._lane.done += 1
             job.value = value
             flow.conclude(job, DONE)
             flow.archive.add(job)

@@ -238,7 +238,7 @@ class Flow:
         """Take a job out of its pool's count, order, timer or gate. It keeps its state for now."""
         lane = self.lanes[job.lane]
         if job.state == RUNNING:
-            lane.running -= 1
+            lane.cut_short += 1
         elif job.state == QUEUED:
             lane.order.remove(job, level_of(job), job.tenant)
             lane.dequeued(job, extras)

@@ -38,7 +38,8 @@ class Lane:
         self.wake: Callable[[], None] | None = None  # Set while the pool waits for a job
         self.counts = dict.fromkeys(_COUNTS, 0)
         # The counts that every job touches are attributes, which are quicker.
-        self.accepted = self.started = self.running = self.done = self.lost = 0
+        self.accepted = self.started = self.done = self.lost = 0
+        self.cut_short = 0  # Attempts that ended in any other way than done
         self.time_in_queue = 0.0
         self._settings = settings
         self._chores = chores
@@ -48,6 +49,10 @@ class Lane:
     @property
     def serves(self) -> bool:
         return self.slots > 0 and not self.paused
+
+    @property
+    def running(self) -> int:
+        return self.started - self.done - self.cut_short
 
     @property
     def delayed(self) -> int:
