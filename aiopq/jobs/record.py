@@ -101,6 +101,7 @@ class Extras:
     # While it waits.
     waiter: str | None = None  # The id of the job that awaits it
     timer: Timer | None = None
+    overtaken = 0  # The turns that it has lost because its promises yielded
 
     # While it runs.
     progress: Progress | None = None

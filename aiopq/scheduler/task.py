@@ -24,7 +24,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 Returned = TypeVar("Returned")
 
-# `Job(...)` in two steps: to call a class with slots is a slow trip out of the interpreter and back.
+# `Job(...)` in two steps: calling a class with slots is a slow trip through C and back.
 _allocate, _set_up = object.__new__, Job.__init__
 
 

@@ -5,8 +5,6 @@ import pytest
 import aiopq
 from tests.scheduler.probes import noting_task, paused, results, submit_copies
 
-pytestmark = pytest.mark.stores_only
-
 MIB = 2**20
 
 
@@ -27,6 +25,7 @@ async def test_jobs_with_two_limits_do_not_starve_those_with_one(start, names, s
     assert starts == ["early"] * 3 + ["one"] * 3 + ["late"] * 20
 
 
+@pytest.mark.stores_only
 async def test_jobs_that_are_too_large_to_come_together_keep_their_turns(start):
     scheduler = await start(workers=100, policy=aiopq.Fair(3))
     starts = []

@@ -337,3 +337,32 @@ async def test_a_paused_lane_holds_no_part_of_a_shared_limit(start, pause_first)
     await scheduler.resume("bulk")
     await results(bulk)
     assert starts[3:] == [f"bulk {n}" for n in range(5)]
+
+
+@pytest.mark.parametrize("bounds", [{"rate": 1}, {"concurrency": 1}])
+@pytest.mark.parametrize("priority", [0, aiopq.LOW])
+async def test_a_shared_limit_gives_turns_to_jobs_that_have_no_other(bounds, priority):
+    scheduler = aiopq.Scheduler(policy=aiopq.Fair(3))
+    both, starts = noting_task(scheduler)
+    one = scheduler.task(both.__wrapped__, name="one", priority=priority)
+    both.limit(aiopq.Limit("own", **bounds))
+    for task in both, one:
+        task.limit(aiopq.Limit("shared", **bounds))
+    async with scheduler.testing() as clock:
+        await submit_copies(both, "both", 3)
+        await one.submit("one")
+        await submit_copies(both, "both", 30)
+        await clock.advance(60)
+    assert starts.index("one") in range(3, 3 + 8)  # The older jobs, then the policy's bound
+
+
+async def test_a_chain_of_urgent_jobs_does_not_keep_a_limit_to_itself():
+    scheduler = aiopq.Scheduler(policy=aiopq.Fair(3))
+    note, starts = noting_task(scheduler)
+    note.limit(aiopq.Limit("one", concurrency=1))
+    async with scheduler:
+        await note.options(priority=aiopq.LOW).submit("bulk")
+        link = None
+        for _ in range(30):
+            link = await note.options(after=link).submit("urgent")
+    assert starts.index("bulk") in range(3, 8)

@@ -1,6 +1,6 @@
 """The limits' gates, and the jobs that are parked at them."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 from aiopq.backends.local.lane import Lane
@@ -8,7 +8,7 @@ from aiopq.jobs.limits import UNBEATABLE, Gate, GateName, Limit, tally
 from aiopq.jobs.record import Extras, Record, arrival, level_of
 from aiopq.jobs.states import BLOCKED
 from aiopq.queue.order import Order
-from aiopq.queue.policies import Frontier, Policy, new_order
+from aiopq.queue.policies import Frontier, Policy, new_order, period_of
 from aiopq.timers.clock import Clock
 from aiopq.timers.heap import Callbacks, Timer
 
@@ -56,6 +56,7 @@ class Gates:
         self._lanes = lanes
         self._policy = policy
         self._ranked = not isinstance(policy, Frontier)
+        self._round = period_of(policy)
         self._now = clock.now
         self._arrivals = arrivals
         self._chores = chores
@@ -104,6 +105,8 @@ class Gates:
         for name in extras.gates:
             gate = gates[name]
             if (not gate.plain or gate.free < 0) and gate.room(rank + 1, now, self._paused) <= 0:
+                waited_a_round = self._lanes[job.lane].order.reserved_turn
+                extras.overtaken += self._round if waited_a_round else 1
                 self._withdraw(job, extras)
                 self._park(job, extras, gate, again=True)
                 self.review(extras.gates)
@@ -136,11 +139,21 @@ class Gates:
             self._unpark(job, extras, gate, gate.queue)
         self._withdraw(job, extras)
 
-    def review(self, names: Iterable[GateName]) -> None:
+    def review(self, names: Sequence[GateName]) -> None:
         """Let through the parked jobs for which there is room."""
+        if len(names) > 1:  # A job can take the permits of several, so the oldest goes first.
+            names = sorted(names, key=self._first_arrival)
         for name in names:
             if gate := self._gates.get(name):
                 self._review(gate)
+
+    def _first_arrival(self, name: GateName) -> int:
+        gate = self._gates.get(name)
+        return arrival(gate.queue.top()) if gate and gate.queue else 0
+
+    def _review_on_time(self, gate: _Gate) -> None:
+        """The next job's other gates may have room from this very instant too."""
+        self.review(gate.queue.top().more.gates if gate.queue else [gate.name])
 
     def _review(self, gate: _Gate) -> None:
         released = 0
@@ -152,10 +165,17 @@ class Gates:
             extras = job.extras
             assert extras
             self._unpark(job, extras, gate, queue)
-            self.promise(job, extras, True, not gate.plain and queue.reserved_turn)
+            self.promise(job, extras, True, not gate.plain and self._is_reserved(queue, extras))
         if gate.timer or gate.rate or not queue:
             self._plan(gate, at_once=False)
         return None
+
+    def _is_reserved(self, queue: Order[Record], extras: Extras) -> bool:
+        """A job can lose each of its promises to jobs that never wait in this queue."""
+        if 0 < self._round <= extras.overtaken + 1:
+            extras.overtaken = 0
+            return True
+        return queue.reserved_turn
 
     def _may_release(self, gate: _Gate) -> bool:
         if gate.queue is None:
@@ -201,6 +221,6 @@ class Gates:
             when = gate.next_change(self._now(), anyone_waits=gate.queue is not None)
         if when is not None:
             timers = self._arrivals if gate.queue else self._chores
-            gate.timer = timers.add_at(partial(self._review, gate), when)
+            gate.timer = timers.add_at(partial(self._review_on_time, gate), when)
         elif gate.free == gate.concurrency and not gate.queue:
             del self._gates[gate.name]
