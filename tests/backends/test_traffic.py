@@ -15,13 +15,15 @@ MIB = 2**20
 
 @pytest.fixture
 def exchanges(monkeypatch, backend):
-    """For each exchange, the jobs that it offered and the bytes of the bodies that came back."""
+    """For each exchange, the jobs that it offered and the bytes of data that came back."""
     seen, store = [], SqliteStore if backend == "sqlite" else RedisStore
     exchange = store.exchange
 
     async def observed(self, batch, bodies):
         reply = await exchange(self, batch, bodies)
-        seen.append((len(bodies), sum(len(body) for _, body in reply.jobs.values())))
+        data = [body for _, body in reply.jobs.values()]
+        data += [letter.get("result", "") for letter in reply.summary.get("mail", ())]
+        seen.append((len(bodies), sum(map(len, data))))
         return reply
 
     monkeypatch.setattr(store, "exchange", observed)
@@ -45,6 +47,20 @@ async def test_large_jobs_that_die_together_come_back_a_few_at_a_time(exchanges,
     await until(lambda: _all_dead(worker, len(jobs)))
     for job in jobs:
         assert len((await failure_of(job)).letter.args[0]) == 11 * MIB
+    assert max(size for _, size in exchanges) < 48 * MIB
+
+
+async def test_large_results_that_are_awaited_together_come_a_few_at_a_time(exchanges, start):
+    worker, reader = await start(), await start(workers=0)
+
+    @worker.task
+    async def inflate() -> str:
+        return "x" * 11 * MIB
+
+    jobs = await inflate.submit_many([()] * 6)
+    await results(jobs)
+    (values,) = await results([asyncio.gather(*(reader.job(job.id) for job in jobs))])
+    assert list(map(len, values)) == [11 * MIB] * 6
     assert max(size for _, size in exchanges) < 48 * MIB
 
 

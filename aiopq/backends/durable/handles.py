@@ -130,7 +130,7 @@ class Handles:
             row, body = stored
             arguments = self._bodies.salvage(self._worker.host.definition(row["task"]), body)
             self._conclude(job_id, handles, DEAD, letter=letter_of(row, arguments), cause=cause)
-        else:  # It has been replayed or purged since.
+        else:  # It has been replayed or purged since, or the reply had no room for it.
             self._link.outbox.tell("watch", id=job_id)
 
     def _alive(self, job_id: str) -> Record | None:

@@ -163,7 +163,7 @@ class Batch(TypedDict, total=False):
 
 class Mail(TypedDict):
     id: str
-    state: State | Literal["missing"]
+    state: State | Literal["missing", "later"]  # Later: the reply had no room for its result.
     task: NotRequired[str]
     result: NotRequired[str]
 

@@ -29,7 +29,7 @@ _CONSTANTS = {
 }
 # Each part sees the locals of the shared parts before it. Lua allows 200 in one scope.
 _SHARED = "storage", "rows", "bodies", "queues", "gates", "flow"
-_STEPS = "picks", "mail", "outcomes", "inserts", "commands", "upkeep", "claims"
+_STEPS = "picks", "mail", "outcomes", "inserts", "commands", "upkeep", "releases", "claims"
 _ANY_LIBRARY = "aiopq_" + "?" * 40
 
 

@@ -29,8 +29,11 @@ class Commands:
         flow = self._flow
         if not (job := self._ledger.jobs[command["id"]]):
             flow.mailboxes[flow.client].append({"id": command["id"], "state": "missing"})
+        elif job["state"] == DONE and flow.bytes_left < 0:
+            flow.mailboxes[flow.client].append({"id": command["id"], "state": "later"})
         elif job["state"] == DONE:
             (result,) = self._ledger.bodies_of([job])
+            flow.bytes_left -= len(result)
             flow.post(flow.client, job, result.decode(errors="replace"))
         elif job["state"] in FINAL:
             flow.post(flow.client, job)

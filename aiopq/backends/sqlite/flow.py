@@ -43,7 +43,7 @@ class Flow:
         self.gates = Gates(ledger, self.queues, self.rules)
         self.summary = Summary(now=self.now, lost=[], died=[], refused={}, answers={})
         self.attached: dict[str, Row] = {}  # The jobs that the reply carries
-        self.bytes_left = BYTES_PER_CLAIM  # For their large bodies. Below zero, the reply is full.
+        self.bytes_left = BYTES_PER_CLAIM  # For large bodies and results. Below zero, it is full.
         self.mailboxes: dict[str, list[Mail]] = defaultdict(list)
         self.resolving: list[str] = []
         self.linking = False  # Part of a wide fan-in has yet to be linked.

@@ -21,7 +21,7 @@ _by_due, _by_lease = itemgetter("due", "number"), itemgetter("lease", "number")
 class Agenda(NamedTuple):
     """When each kind of work is first due. One look at it spares a query for each."""
 
-    alarm: int
+    timer: int
     lease: int
     retired: int
     linking: int
@@ -40,7 +40,7 @@ def read_agenda(flow: Flow) -> Agenda:
 def tend(flow: Flow, upkeep: Upkeep, agenda: Agenda) -> None:
     ledger, now = flow.ledger, flow.now
     lapsed_by = min(upkeep["reclaim_before"], now)
-    if agenda.alarm <= now:
+    if agenda.timer <= now:
         _promote(flow)
     if agenda.lease <= lapsed_by:
         _reclaim(flow, upkeep, lapsed_by)
@@ -81,7 +81,7 @@ def next_due(flow: Flow, upkeep: Upkeep, agenda: Agenda) -> int:
 
     def first(it: Agenda) -> int:
         lease = it.lease if upkeep["reclaim_before"] else LATEST
-        return min(it.alarm, lease, it.linking, it.resolving, it.gate, it.future_tick)
+        return min(it.timer, lease, it.linking, it.resolving, it.gate, it.future_tick)
 
     if flow.ledger.has_new_plans or first(agenda) <= flow.now:
         agenda = read_agenda(flow)

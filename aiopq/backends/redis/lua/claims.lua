@@ -51,7 +51,7 @@ local function claim(wish)
     ids, reserved, turn = choose(wish, queue, most, keeper)
     picked = load_jobs(ids)
   end
-  steps.copy_turn(turn, keeper)
+  copy_turn(turn, keeper)
   load_gates(picked)
   local token, expiry = batch.client .. format(":%d", batch.number), end_of_lease()
   for i = 1, #picked do

@@ -17,9 +17,15 @@ function commands.watch(command)
   local job = job_of(command.id)
   if not job then
     append(mailboxes[batch.client], { id = command.id, state = "missing" })
-  elseif FINAL[job.state] then
+  elseif job.state == "done" and reply_is_full() then
+    append(mailboxes[batch.client], { id = command.id, state = "later" })
+  elseif job.state == "done" then
     flush(hashed.bodies)
-    post(batch.client, job, job.state == "done" and call("HGET", hashed.bodies.key, job.id) or nil)
+    local result = call("HGET", hashed.bodies.key, job.id) or ""
+    attached_bytes = attached_bytes + #result
+    post(batch.client, job, result)
+  elseif FINAL[job.state] then
+    post(batch.client, job)
   else
     watch(job, batch.client)
   end

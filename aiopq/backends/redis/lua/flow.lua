@@ -21,7 +21,7 @@ end)
 
 local by_state, by_task, lanes, changed_lanes, lane_queues, tenant_counts, tenant_changes
 local summary, lists -- The lists join the summary last. JSON would write an empty one as {}.
-local attached, attached_bytes -- The jobs that the reply carries, and their large bodies
+local attached, attached_bytes -- The jobs that the reply carries, and its large bodies and results
 local buried, retiring, resolving, mailboxes
 local news, fed_lanes -- For other workers. A fed lane is news if jobs are left in it.
 

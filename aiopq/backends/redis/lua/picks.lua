@@ -130,13 +130,6 @@ local function pick_by_frontier(queue, count, turn)
   return ids, NOTHING
 end
 
-local function copy_turn(from, to)
-  to.starts, to.last, to.cursor, to.edge = from.starts, from.last, from.cursor, from.edge
-  return to
-end
-
-steps.copy_turn = copy_turn
-
 -- Who is next, which of them have a reserved turn, and where the policy stands after them.
 -- Nothing changes until they are served.
 function steps.pick(queue, count, before)

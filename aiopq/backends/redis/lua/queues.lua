@@ -109,6 +109,12 @@ local function leave(job, queue, is_served)
   end
 end
 
+-- Where a policy stands in a queue. A worker keeps that, or the record of a gate or lane.
+local function copy_turn(from, to)
+  to.starts, to.last, to.cursor, to.edge = from.starts, from.last, from.cursor, from.edge
+  return to
+end
+
 -- Drop an id whose job is not in this queue: Redis can replay part of a torn append-only file.
 -- The id is in the home line, or in one that has just been read.
 local function drop_stray(id, queue)
