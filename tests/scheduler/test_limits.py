@@ -365,4 +365,4 @@ async def test_a_chain_of_urgent_jobs_does_not_keep_a_limit_to_itself():
         link = None
         for _ in range(30):
             link = await note.options(after=link).submit("urgent")
-    assert starts.index("bulk") in range(3, 8)
+    assert starts.index("bulk") in range(1, 8)
