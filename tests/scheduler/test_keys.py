@@ -176,6 +176,16 @@ async def test_a_debounced_job_counts_under_the_limit_key_of_its_last_arguments(
     await reaches(job, "running")
 
 
+async def test_a_submit_does_not_join_a_job_that_has_expired(scheduler):
+    echo = echo_task(scheduler).options(key="k")
+    async with paused(scheduler):
+        stale = await echo.options(expires=0.01).submit(1)
+        await asyncio.sleep(0.03)
+        fresh, again = await echo.submit(2), await echo.submit(3)
+    assert (await failure_of(stale)).letter.reason == "expired"
+    assert await results([fresh, again]) == [2, 2]
+
+
 async def test_a_steady_stream_of_submits_runs_within_ten_times_the_debounce():
     scheduler, runs = aiopq.Scheduler(), []
     midnight = datetime(2030, 1, 1, tzinfo=UTC)

@@ -93,9 +93,12 @@ class Flow:
         """Fold a submit into the job that has its key, if there is one, and return that."""
         if extras.key is None or not (holder := self.keys.get(extras.key)):
             return None
-        if extras.debounce is not None:
-            if holder.state == RUNNING:
+        if holder.state == RUNNING:
+            if extras.debounce is not None:
                 return None
+        elif holder.more.is_expired(self._now()):  # The new job must not die with it.
+            return None
+        elif extras.debounce is not None:
             self._debounce(holder, job, extras.debounce)
         if job.priority > holder.priority:
             self.promote(holder, job.priority, holder.depth)

@@ -31,7 +31,7 @@ def insert(flow: Flow, job: Row, body: bytes, roomy: bool = False) -> tuple[str,
         return None
     holder_id = ledger.record("keys", job["key"]) if "key" in job else None
     holder = ledger.job(holder_id) if holder_id else None
-    if holder and not ("debounce" in terms and holder["state"] == RUNNING):
+    if holder and _stands_in(holder, terms, flow.now):
         _merge(flow, holder, job, terms, body)
         return "key", holder["id"]
     if "after" in terms:
@@ -66,6 +66,13 @@ def _set_due(job: Row, terms: Terms, due: int) -> None:
     job["due"] = due
     if "expires_in" in terms:
         job["deadline"] = due + terms["expires_in"]
+
+
+def _stands_in(holder: Row, terms: Terms, now: int) -> bool:
+    """Whether the job that has a submit's key will do its work. An expired one will not."""
+    if holder["state"] == RUNNING:
+        return "debounce" not in terms
+    return now <= holder.get("deadline", now)
 
 
 def _merge(flow: Flow, holder: Row, job: Row, terms: Terms, body: bytes) -> None:

@@ -3,6 +3,14 @@
 local NO_MEMORY = "Redis is out of memory (maxmemory), so the job was not accepted; "
   .. "accepted jobs still run"
 
+-- Whether the job that has a submit's key will do its work. An expired one will not.
+local function stands_in(holder, terms)
+  if holder.state == "running" then
+    return not terms.debounce
+  end
+  return now <= (holder.more.deadline or now)
+end
+
 -- Fold a submit into the job that has its key.
 local function merge(holder, job, terms, body)
   watch(holder, batch.client)
@@ -60,7 +68,7 @@ local function insert(job, body, is_tick)
     return "memory", NO_MEMORY
   end
   local holder = key and records.keys[key] and job_of(records.keys[key])
-  if holder and not (terms.debounce and holder.state == "running") then
+  if holder and stands_in(holder, terms) then
     merge(holder, job, terms, body)
     return "key", holder.id
   end
