@@ -70,6 +70,15 @@ async def test_only_a_redis_without_a_log_gets_a_warning(deploy, stack, caplog, 
     assert "sesame" not in caplog.text
 
 
+async def test_concurrent_lookups_share_a_read(deploy, stack):
+    server = stack.enter_context(redis_server())
+    jobs = await (await deploy(server.url).client()).echo.submit_many([("x",)] * 200)
+    with server.client() as client:
+        client.config_resetstat()
+        await asyncio.gather(*(job.status() for job in jobs))
+        assert client.info("commandstats")["cmdstat_evalsha"]["calls"] < 5
+
+
 async def test_any_node_of_a_cluster_leads_to_each_application(deploy, shared_cluster):
     addresses = [node.address for node in shared_cluster.nodes]
     for name in ("a", "b", "c"):  # Their slots are on three nodes.

@@ -67,6 +67,7 @@ async def _wind_down(fleet, filled, scheduler, traffic):
         seat.closing.value = True
     await asyncio.gather(traffic.drain(), *(filled[seat] for seat in fleet.of(produce)))
     await scheduler.join()  # A producer that died in a submit has left jobs that nobody follows.
+    await asyncio.sleep(1.5)  # The inputs of the last dependents go at the workers' next look.
     for seat in fleet.of(work):
         await until(lambda seat=seat: seat.ready.value)
         seat.closing.value = True

@@ -239,3 +239,13 @@ def test_a_forked_process_makes_ids_of_its_own():
         asyncio.run(show_an_id())
         """
     assert len(set(subprocess.check_output([sys.executable, "-c", script]).split())) == 3
+
+
+async def test_concurrent_lookups_get_their_own_answers_though_one_gives_up(scheduler):
+    async with paused(scheduler):
+        jobs = await echo_task(scheduler).submit_many([(1,)] * 1500)
+        impatient, *lookups = (asyncio.create_task(job.status()) for job in jobs)
+        await asyncio.sleep(0)
+        impatient.cancel()
+        found = await asyncio.gather(*lookups)
+    assert [status.id for status in found] == [job.id for job in jobs[1:]]

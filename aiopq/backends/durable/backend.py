@@ -15,7 +15,8 @@ from aiopq.backends.durable.fan_in import dependency_terms
 from aiopq.backends.durable.handles import Handles
 from aiopq.backends.durable.ids import new_ids
 from aiopq.backends.durable.link import Link
-from aiopq.backends.durable.wire import Row, Rules, Store, Stored
+from aiopq.backends.durable.lookups import Lookups
+from aiopq.backends.durable.wire import Rules, Store, Stored
 from aiopq.backends.durable.worker import Worker
 from aiopq.backends.port import Admission, Feed, Host, Outlook, Permits, Query
 from aiopq.errors import StoreError
@@ -56,6 +57,7 @@ class DurableBackend:
 
     async def open(self) -> None:
         link = self._link = Link(self._store, self._current_rules)
+        self._lookups = Lookups(self._store)
         self._ids = new_ids(link.epoch)
         self._worker = Worker(self._settings, self._host, link, self._bodies)
         self._handles = Handles(link, self._worker, self._bodies)
@@ -144,7 +146,7 @@ class DurableBackend:
         return running if raised else None
 
     async def permits(self, job_id: str) -> Permits:
-        if (row := await self._row(job_id)) is None:
+        if (row := await self._lookups.row(job_id)) is None:
             return Permits()
         needed, held = (
             list(map(rows.parse_gate, it)) for it in (row.get("gates", ()), row.get("holds", ()))
@@ -195,7 +197,7 @@ class DurableBackend:
         await self._link.outbox.ask("lane", lane=lane, paused=paused)
 
     async def status(self, job: Record) -> Status | None:
-        if (row := await self._row(job.id)) is None:
+        if (row := await self._lookups.row(job.id)) is None:
             return None
         status, running = rows.status_of(row), self._worker.held.get(job.id)
         if running and running.more.progress:  # It may not have been sent yet.
@@ -279,10 +281,6 @@ class DurableBackend:
                 with suppress(StoreError):
                     await self.stats()
             await asyncio.sleep(_SNAPSHOT_INTERVAL)
-
-    async def _row(self, job_id: str) -> Row | None:
-        stored = await self._store.load([job_id], bodies=False)
-        return stored[0][0] if stored else None
 
     def _letters(self, stored: list[Stored]) -> Iterator[DeadLetter]:
         for row, body in stored:

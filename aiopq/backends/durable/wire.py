@@ -16,7 +16,8 @@ from aiopq.jobs.states import Reason, State
 FORMAT_VERSION = 1
 BYTES_PER_CLAIM = 32 * 2**20
 BYTES_PER_MAIL = 256 * 1024
-SHORTEST_REPRIEVE = 1000  # Of a result that is due for pruning, and that a dependent may need
+# Results that pruning spares for a dependent are looked at again in turn, one in so many ms.
+REPRIEVE_PACE = 2
 SUSPECTS_GATE = f"{SUSPECTS.name}:"
 
 

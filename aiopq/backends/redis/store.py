@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from itertools import zip_longest
 from typing import Any
 from urllib.parse import quote
@@ -120,7 +120,8 @@ class RedisStore:
         return {**batch, "insert": rows}, small, staging
 
     async def _stored(self, ids: bytes, rows: list[bytes], bodies: list[bytes]) -> list[Stored]:
-        async with self._reader as channel:
+        # Only a large body needs the connection, and so a second place in its line.
+        async with self._reader if None in bodies else nullcontext(self._reader) as channel:
             return list((await self._gather(channel, ids, rows, bodies)).values())
 
     async def _gather(
@@ -147,6 +148,8 @@ class RedisStore:
         """Refuse a server that could lose jobs."""
         lines = (await channel.call(("INFO",))).decode(errors="replace").splitlines()
         info = dict(line.split(":", 1) for line in lines if ":" in line)
+        if info.get("loading") == "1":  # Until it is done, it says that it has no log.
+            raise StoreUnavailable(f"{self._where} is still loading its data")
         if (policy := info.get("maxmemory_policy", "")).startswith("allkeys"):
             raise StoreError(
                 f"{self._where} has maxmemory-policy {policy}, so it could evict jobs; "

@@ -14,7 +14,7 @@ from aiopq.backends.sqlite.tables import Tables, as_json
 from aiopq.jobs.states import DONE, RUNNING
 
 _LARGEST_INLINE = 512
-_FIRST_COUNTERS = {"place": 0, "turn": 0, "retired": 0, "dead": 0}
+_FIRST_COUNTERS = {"place": 0, "turn": 0, "reprieve": 0, "retired": 0, "dead": 0}
 _id = itemgetter("id")
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from orjson import loads
 
-from aiopq.backends.durable.wire import SHORTEST_REPRIEVE, SUSPECTS_GATE, Row, Upkeep
+from aiopq.backends.durable.wire import REPRIEVE_PACE, SUSPECTS_GATE, Row, Upkeep
 from aiopq.backends.sqlite.flow import Flow, set_gates
 from aiopq.backends.sqlite.inserts import first_lost
 from aiopq.backends.sqlite.mail import forget_client
@@ -89,13 +89,15 @@ def next_due(flow: Flow, upkeep: Upkeep, agenda: Agenda) -> int:
 
 
 def _spare_inputs(flow: Flow, jobs: list[Row]) -> set[int]:
-    """Put off pruning the results that a dependent may yet read, each time for twice as long."""
+    """Put off pruning the results that a dependent may yet read."""
     ledger, spared = flow.ledger, set()
     ledger.flush_records()
     done = [job for job in ledger.adopt(jobs) if job["state"] == DONE and "needed" in job]
     for index in ledger.tables.json("still_needed", as_json([job["needed"] for job in done])):
         job = ledger.changed[done[index]["id"]] = done[index]
-        job["due"] = flow.now + max(flow.now - job["finished"], SHORTEST_REPRIEVE)
+        due = max(ledger.counters["reprieve"], flow.now) + REPRIEVE_PACE
+        ledger.counters["reprieve"] = due
+        job["due"] = due + -due % 1000  # Those of one second share an exchange.
         ledger.has_new_plans = True
         spared.add(job["number"])
     return spared

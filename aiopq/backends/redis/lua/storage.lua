@@ -180,18 +180,18 @@ local function save_record(kind, name, value)
   end
 end
 
--- The latest `place` and `turn`, and the `alarm`, before which upkeep has nothing to look for.
+-- The latest `place`, `turn` and `reprieve`. Before the `alarm`, upkeep has nothing to look for.
 local NEVER = 2 ^ 52
 local counters
 
 local function open_counters(packed)
-  packed = packed or cmsgpack.pack(0, 0, NEVER)
-  local place, turn, alarm = cmsgpack.unpack(packed)
-  counters = { place = place, turn = turn, alarm = alarm, packed = packed }
+  packed = packed or cmsgpack.pack(0, 0, 0, NEVER)
+  local place, turn, reprieve, alarm = cmsgpack.unpack(packed)
+  counters = { place = place, turn = turn, reprieve = reprieve, alarm = alarm, packed = packed }
 end
 
 local function save_counters()
-  local packed = cmsgpack.pack(counters.place, counters.turn, counters.alarm)
+  local packed = cmsgpack.pack(counters.place, counters.turn, counters.reprieve, counters.alarm)
   if packed ~= counters.packed then
     write("SET", prefix .. "counters", packed)
   end

@@ -144,7 +144,8 @@ function steps.prune(upkeep)
   load_jobs(ids)
   for _, id in ipairs(ids) do
     if jobs[id] and is_needed(jobs[id]) then
-      local due = now + max(now - jobs[id].finished, SHORTEST_REPRIEVE) -- Twice as long each time
+      counters.reprieve = max(counters.reprieve, now) + REPRIEVE_PACE
+      local due = counters.reprieve + -counters.reprieve % 1000 -- A second's share an exchange.
       add(sorted.timers, format("%d", due), id)
       set_alarm(due)
     elseif jobs[id] then
