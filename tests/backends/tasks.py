@@ -48,6 +48,7 @@ class Tasks:
         self.journal = journal
         for name in ("note", "echo", "hold", "fail", "crash", "context", "inflate"):
             setattr(self, name, scheduler.task(getattr(self, f"_{name}"), name=name))
+        self.follow = scheduler.task(self._follow, name="follow", retry=aiopq.Retry(base=0.01))
         self.alone = scheduler.task(self._hold, name="alone")
         self.alone.limit(aiopq.Limit("one at a time", concurrency=1))
 
@@ -84,6 +85,16 @@ class Tasks:
     async def _crash(self) -> None:
         self.journal.write("crash")
         os._exit(1)
+
+    async def _follow(self, script: list[str]) -> str:
+        """Each run takes the next step."""
+        step = script[len(self.journal.labels("step"))]
+        self.journal.write("step")
+        if step == "crash":
+            os._exit(1)
+        if step == "fail":
+            raise ValueError("as the script says")
+        return step
 
     async def _context(self) -> tuple[str, int]:
         return request_id.get(), trace.get_current_span().get_span_context().trace_id

@@ -32,6 +32,14 @@ def freeze(backend, database):
     return freeze
 
 
+def keep_a_worker_running(app):
+    async def supervise():
+        while True:
+            await exit_code(app.launch())
+
+    app.callback(asyncio.create_task(supervise()).cancel)
+
+
 def thaw(process):
     os.kill(process.pid, signal.SIGCONT)
 
@@ -67,16 +75,17 @@ async def test_a_job_that_kills_its_process_is_quarantined_and_its_neighbours_fi
     healthy = await web.note.submit_many([(label, 0.02) for label in labels[:10]])
     poison = await web.crash.submit()
     healthy += await web.note.submit_many([(label, 0.02) for label in labels[10:]])
-
-    async def supervise():
-        while True:
-            await exit_code(app.launch())
-
-    supervisor = asyncio.create_task(supervise())
-    app.callback(supervisor.cancel)
+    keep_a_worker_running(app)
     assert (await letter_of(poison)).reason == "crashed"
     assert await outcomes(*healthy) == labels
     assert len(app.journal.labels("crash")) <= 4
+
+
+async def test_a_job_that_has_run_without_a_crash_is_cleared_of_the_earlier_ones(app):
+    web = await app.client()
+    job = await web.follow.submit([*["crash"] * 3, "fail", "crash", "finish"])
+    keep_a_worker_running(app)
+    assert await outcomes(job) == ["finish"]
 
 
 async def test_long_and_delayed_jobs_outlast_many_leases_and_run_once(app):

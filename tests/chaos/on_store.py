@@ -38,10 +38,11 @@ async def _conduct(plan, ledger, store):
             async with asyncio.TaskGroup() as group:
                 filled = {it: group.create_task(fleet.keep_filled(it)) for it in fleet.seats}
                 await _disturb(plan, fleet, Faults(plan, ledger, store, fleet, traffic))
-                async with asyncio.timeout(plan.patience):
+                # Suspects run one at a time, and each crash among them takes a lease to notice.
+                async with asyncio.timeout(plan.patience + plan.faults * plan.lease):
                     await _wind_down(fleet, filled, scheduler, traffic)
         except* TimeoutError:
-            ledger.note("complaint", f"the soak was stuck for {plan.patience:g} s")
+            ledger.note("complaint", f"the soak was stuck for {plan.patience:g} s or more")
         for following in traffic.open:
             following.cancel()
         await close_books(scheduler, ledger)

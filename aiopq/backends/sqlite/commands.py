@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from aiopq.backends.durable.wire import SUSPECTS_GATE, Command, Row
-from aiopq.backends.sqlite.flow import Flow, set_gates, set_priority
+from aiopq.backends.durable.wire import Command, Row
+from aiopq.backends.sqlite.flow import Flow, acquit, set_priority
 from aiopq.backends.sqlite.inserts import first_lost, insert
 from aiopq.jobs.states import CANCELLED, DEAD, DONE, FINAL, RUNNING
 
@@ -65,7 +65,7 @@ class Commands:
             if "waiter" in command:
                 job["waiter"] = command["waiter"]
             if "acquit" in command:
-                _acquit(job)
+                acquit(job)
 
     def need(self, command: Command) -> None:
         self._ledger.load(command["ids"])
@@ -93,7 +93,7 @@ class Commands:
         for field in _FORGOTTEN_BY_REPLAY:
             fields.pop(field, None)
         job["submitted"], job["detached"] = flow.now, True
-        _acquit(job)
+        acquit(job)
         flow.link(job, after, command.get("after_later", ()))
         flow.route(job)
         return "replayed", job["task"]
@@ -142,7 +142,3 @@ class Commands:
         if "token" in job:  # Its thread still runs.
             self._flow.end_lease(job)
         return job
-
-
-def _acquit(job: Row) -> None:
-    set_gates(job, (gate for gate in job.get("gates", ()) if gate != SUSPECTS_GATE))

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from itertools import accumulate
 from typing import Any
 
-from aiopq.backends.durable.wire import BYTES_PER_CLAIM, Batch, Mail, Row, Summary
+from aiopq.backends.durable.wire import BYTES_PER_CLAIM, SUSPECTS_GATE, Batch, Mail, Row, Summary
 from aiopq.backends.sqlite.gates import Gates
 from aiopq.backends.sqlite.ledger import Ledger
 from aiopq.backends.sqlite.queues import Queues
@@ -241,3 +241,7 @@ def set_gates(job: Row, gates: Iterable[str]) -> None:
     job["gates"] = list(gates)
     if not job["gates"]:
         del job["gates"]
+
+
+def acquit(job: Row) -> None:
+    set_gates(job, (gate for gate in job.get("gates", ()) if gate != SUSPECTS_GATE))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from aiopq.backends.durable.wire import Batch, Row, Settle
-from aiopq.backends.sqlite.flow import Flow
+from aiopq.backends.sqlite.flow import Flow, acquit
 from aiopq.jobs.record import LOWEST
 from aiopq.jobs.states import DEAD, DONE, QUEUED, RETRYING, RUNNING
 
@@ -70,6 +70,8 @@ def _apply(flow: Flow, job: Row, verdict: Settle) -> None:
             job["unknown_since"] = unknown_since
         if verdict["state"] == RETRYING:
             flow.count(job["lane"], "retries")
+            if job.pop("crashes", 0):  # Its process has outlived this attempt.
+                acquit(job)
             job["error"] = verdict["error"]
             job["priority"] = max(job["priority"] - verdict["demote"], LOWEST)
         if verdict["demote"]:

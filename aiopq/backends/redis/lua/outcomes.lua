@@ -53,6 +53,10 @@ local function apply(job, verdict)
   else
     if verdict.state == "retrying" then
       count(job.lane, "retries", 1)
+      if job.more.crashes then -- Its process has outlived this attempt.
+        note(job, "crashes", nil)
+        set_gate(job, SUSPECTS_GATE, false)
+      end
       job.priority = max(job.priority - verdict.demote, -100)
       note(job, "error", verdict.error)
       note(job, "demoted", job.more.demoted or verdict.demote > 0 or nil)
