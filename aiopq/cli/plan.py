@@ -11,10 +11,10 @@ from aiopq.cli import output
 from aiopq.cli.options import Json, duration
 from aiopq.cli.text import counted, span
 
-BYTES_PER_QUEUED_JOB = 250  # In memory, without its arguments
+BYTES_PER_QUEUED_JOB = 270  # In memory, without its arguments
 # What one process runs in a second when the jobs do nothing.
 JOBS_A_SECOND_IN_MEMORY = 200_000
-JOBS_A_SECOND_ON_A_STORE = 25_000
+JOBS_A_SECOND_ON_A_STORE = 40_000
 
 _HIGHEST_RATE = 1e9
 
