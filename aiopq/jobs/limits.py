@@ -15,7 +15,7 @@ GateName = tuple[str, str]  # The limit's name, and the key
 Bounds = tuple[int, int, float]  # Concurrency, rate and period; 0 for no bound
 
 UNBEATABLE = 1000  # The rank of a promise that no priority can override
-_EXACT_STARTS = 256
+EXACT_STARTS = 256
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Gate:
             return
         window, count = self.window, 1
         # A long window is kept coarser, by counting starts as later than they were.
-        grain = self.per / _EXACT_STARTS if len(window) > _EXACT_STARTS else 0
+        grain = self.per / EXACT_STARTS if len(window) > EXACT_STARTS else 0
         if window and (window[-1][0] == now or (grain and now - window[-2][0] < grain)):
             count += window.pop()[1]
         window.append((now, count))

@@ -104,7 +104,7 @@ class Job(Record, Generic[R_co]):
                 raise refusals.not_found(self.id)
             if extras.unreadable:
                 raise TypeError(extras.unreadable)
-        core: Core = self.definition.owner
+        core = self._core
         engine = core.here("waiting for a job")
         core.backend.watch(self)
         return engine

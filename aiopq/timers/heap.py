@@ -79,8 +79,7 @@ class DeadlineHeap(Generic[T]):
     def _pop(self) -> T:
         timer = heappop(self._timers)
         item: T = timer[_ITEM]
-        timer[_ITEM] = timer[_HEAP] = None
-        self._size -= 1
+        timer.cancel()
         return item
 
     async def _sleep_until(self, deadline: float) -> None:

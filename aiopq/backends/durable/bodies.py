@@ -8,12 +8,11 @@ from typing import Any, NotRequired, TypedDict
 from pydantic_core import from_json, to_json
 
 from aiopq.backends.durable.codec import (
-    LARGEST_JOB,
     Codec,
     Shape,
+    check_size,
     decode_untyped,
     decode_untyped_result,
-    too_large,
 )
 from aiopq.jobs.record import Definition, Record, id_of
 from aiopq.jobs.settings import Settings
@@ -52,8 +51,7 @@ class Bodies:
             body = b'{"positional":%d}\n%b' % (len(job.args), payload)
         else:
             body = b"%b\n%b" % (to_json(self._header(job)), payload)
-        if len(body) > LARGEST_JOB:
-            raise too_large(body, f"this job of {job.definition.name}")
+        check_size(body, f"this job of {job.definition.name}")
         return body
 
     def decode(self, definition: Definition, body: bytes) -> tuple[Header, Arguments]:

@@ -56,12 +56,14 @@ class Shape:
     def dump(self, values: dict[str, Any]) -> bytes:
         try:
             data = self._dump(values)
+            doubtful = [name for name in values if type(values[name]) not in self._safe[name]]
+            got = self.load(data) if doubtful else values
         except Exception as error:
             raise self._blame(values, error) from None
-        for name in values:
-            if type(values[name]) not in self._safe[name]:
-                self._rehearse(values, data)
-                break
+        for name in doubtful:
+            if not self._fidelity[name].holds(values[name], got[name]):
+                changed = f"it would arrive changed, with type {type(got[name]).__name__}"
+                raise self._refusal(name, values[name], changed)
         return data
 
     def load(self, data: bytes | str) -> dict[str, Any]:
@@ -69,17 +71,6 @@ class Shape:
 
     def _dump(self, values: dict[str, Any]) -> bytes:
         return self._serializer.to_json(values, by_alias=False, round_trip=True, warnings=False)
-
-    def _rehearse(self, values: dict[str, Any], data: bytes) -> None:
-        try:
-            got = self.load(data)
-        except Exception as error:
-            raise self._blame(values, error) from None
-        for name, value in values.items():
-            safe = type(value) in self._safe[name]
-            if not safe and not self._fidelity[name].holds(value, got[name]):
-                changed = f"it would arrive changed, with type {type(got[name]).__name__}"
-                raise self._refusal(name, value, changed)
 
     def _blame(self, values: dict[str, Any], error: Exception) -> TypeError:
         if isinstance(error, ValidationError) and (first := error.errors()[0])["loc"]:
@@ -141,19 +132,18 @@ class Codec:
             bound = inspect.BoundArguments(self._signature, values)
             bound.apply_defaults()
             return bound.args, bound.kwargs
-        if list(values) == (names := self._positional[:positional]):
-            return tuple(values.values()), {}
         args = []
-        for name in names:
+        for name in self._positional[:positional]:
             if name not in values:
                 break
             args.append(values.pop(name))
         return tuple(args), values
 
     def encode_result(self, value: Any) -> str:
+        if value is None:
+            return ""
         data = self._result.dump({_RESULT: value})
-        if len(data) > LARGEST_JOB:
-            raise too_large(data, f"the result of {self._task}")
+        check_size(data, f"the result of {self._task}")
         return data.decode()
 
     def decode_result(self, text: str) -> Any:
@@ -215,11 +205,12 @@ def decode_untyped_result(text: str) -> Any:
     return from_json(text)[_RESULT] if text else None
 
 
-def too_large(data: bytes, what: str) -> ValueError:
-    return ValueError(
-        f"{what} takes {len(data) / 2**20:.1f} MiB, and the limit is 16 MiB; "
-        "keep the data elsewhere and pass a reference to it"
-    )
+def check_size(data: bytes, what: str) -> None:
+    if len(data) > LARGEST_JOB:
+        raise ValueError(
+            f"{what} takes {len(data) / 2**20:.1f} MiB, and the limit is 16 MiB; "
+            "keep the data elsewhere and pass a reference to it"
+        )
 
 
 def explain(error: Exception) -> str:

@@ -73,7 +73,7 @@ class StoreFeed:
 
     def complete(self, job: Record, value: Any) -> None:
         try:
-            result = "" if value is None else self._bodies.encode_result(job.definition, value)
+            result = self._bodies.encode_result(job.definition, value)
         except Exception as error:
             # The work is done, and doing it again would end the same way.
             self.settle(

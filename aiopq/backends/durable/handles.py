@@ -139,7 +139,7 @@ class Handles:
 
     def _find(self, job_id: str) -> set[Record] | None:
         handles = self.awaited.get(job_id)
-        if job_id in self._watched and (job := self._watched[job_id]()):
+        if job := self._alive(job_id):
             return {job, *(handles or ())}
         return handles
 

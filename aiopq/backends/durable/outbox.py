@@ -30,8 +30,12 @@ class Request:
     size: int = 0  # Of the bodies
     command: Command | None = None
 
+    @property
+    def wanted(self) -> bool:
+        return self.future is None or not self.future.done()
+
     def give_up(self, error: Exception) -> None:
-        if self.future and not self.future.done():
+        if self.future and self.wanted:
             job_id = self.rows[0]["id"] if self.rows else None
             self.future.set_exception(StoreUnavailable(str(error), job_id))
 
@@ -51,7 +55,7 @@ class Parcel:
         batch["done"] = [(job.id, job.token, result) for job, result in self.done]
         batch["settle"] = [_settle(job, it, job in self.lingering) for job, it in self.settled]
         batch["progress"] = [(job.id, job.token, it) for job, it in self.progress.items()]
-        wanted = [it for it in self.requests if not (it.future and it.future.done())]
+        wanted = [request for request in self.requests if request.wanted]
         batch["commands"] = [request.command for request in wanted if request.command]
         batch["insert"] = [row for request in wanted for row in request.rows]
         return [body for request in wanted for body in request.bodies]
@@ -130,12 +134,12 @@ class Outbox:
         """Fail the calls that somebody waits for."""
         for request in (*parcel.requests, *self._requests):
             request.give_up(error)
-        self._requests = deque(request for request in self._requests if not request.future)
+        self._requests = deque(request for request in self._requests if request.wanted)
 
     def close(self) -> None:
         self._closed = True
         for request in self._requests:
-            if request.future and not request.future.done():
+            if request.future and request.wanted:
                 request.future.set_exception(refusals.stopped())
 
     def _new_future(self) -> asyncio.Future[Any]:

@@ -16,6 +16,8 @@ from aiopq.jobs.states import Reason, State
 FORMAT_VERSION = 1
 BYTES_PER_CLAIM = 32 * 2**20
 BYTES_PER_MAIL = 256 * 1024
+STEP = 500  # The jobs that one exchange moves in each kind of upkeep
+LEASES_TO_FORGET = 3  # How long a silent client keeps its mail and its receipt
 # Results that pruning spares for a dependent are looked at again in turn, one in so many ms.
 REPRIEVE_PACE = 2
 SUSPECTS_GATE = f"{SUSPECTS.name}:"
@@ -77,7 +79,7 @@ class Row(TypedDict, total=False):
     reason: Reason
     needs: list[str]  # Only on its way out: some of the jobs that it waits for
 
-    # SQLite keeps these in the row; Redis has them in its sorted sets.
+    # Only in SQLite
     number: int
     lease: int
     body: str

@@ -135,7 +135,7 @@ class Worker:
 
     def release(self, job: Record) -> Claim | None:
         """Stop renewing the job's lease, and return it if it was still held."""
-        return self.held.pop(job.id) if self.held.get(job.id) is job else None
+        return self.held.pop(job.id) if self.claim_of(job) else None
 
     def _hold(self, feed: StoreFeed, grant: Grant, reply: Reply, token: str) -> None:
         feed.turn = grant["turn"]

@@ -13,17 +13,22 @@ from aiopq.backends.durable import wire
 from aiopq.backends.redis.channel import Channel, Command
 from aiopq.backends.redis.rows import ROW_NUMBERS
 from aiopq.jobs.census import LARGEST_GROUPS
-from aiopq.jobs.limits import UNBEATABLE
+from aiopq.jobs.limits import EXACT_STARTS, UNBEATABLE
+from aiopq.jobs.record import PLACES
 from aiopq.jobs.views import NAMED_DEPENDENCIES
 
 _CONSTANTS = {
     "BYTES_PER_CLAIM": wire.BYTES_PER_CLAIM,
     "BYTES_PER_MAIL": wire.BYTES_PER_MAIL,
+    "EXACT_STARTS": EXACT_STARTS,
     "FORMAT_VERSION": wire.FORMAT_VERSION,
     "LARGEST_GROUPS": LARGEST_GROUPS,
+    "LEASES_TO_FORGET": wire.LEASES_TO_FORGET,
     "NAMED_DEPENDENCIES": NAMED_DEPENDENCIES,
+    "PLACES": PLACES,
     "REPRIEVE_PACE": wire.REPRIEVE_PACE,
     "ROW_NUMBERS": ROW_NUMBERS,
+    "STEP": wire.STEP,
     "SUSPECTS_GATE": wire.SUSPECTS_GATE,
     "UNBEATABLE": UNBEATABLE,
 }

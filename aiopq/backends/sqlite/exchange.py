@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from aiopq.backends.durable.wire import (
+    STEP,
     Batch,
     Grant,
     Reply,
@@ -19,7 +20,7 @@ from aiopq.backends.sqlite.mail import deliver_mail, forget_client, greet
 from aiopq.backends.sqlite.outcomes import apply_outcomes
 from aiopq.backends.sqlite.queues import Pick
 from aiopq.backends.sqlite.tables import Tables
-from aiopq.backends.sqlite.upkeep import STEP, next_due, prune, read_agenda, tend
+from aiopq.backends.sqlite.upkeep import next_due, prune, read_agenda, tend
 from aiopq.jobs.states import BLOCKED, QUEUED, RUNNING
 
 

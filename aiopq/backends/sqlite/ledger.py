@@ -57,7 +57,7 @@ class Ledger:
         return filter(None, map(self.jobs.setdefault, map(_id, found), found))
 
     def add(self, job: Row, body: bytes) -> None:
-        job["number"] = self.counters["place"] = self.counters["place"] + 1
+        job["number"] = self.next("place")
         self.jobs[job["id"]] = self.changed[job["id"]] = job
         self.set_body(job, body)
 

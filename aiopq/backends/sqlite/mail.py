@@ -4,13 +4,11 @@ from contextlib import closing
 
 from orjson import loads
 
-from aiopq.backends.durable.wire import BYTES_PER_MAIL, Batch, Mail
+from aiopq.backends.durable.wire import BYTES_PER_MAIL, LEASES_TO_FORGET, Batch, Mail
 from aiopq.backends.sqlite.flow import Flow
 from aiopq.backends.sqlite.shelves import LATEST
 from aiopq.backends.sqlite.tables import as_json
 from aiopq.jobs.states import DEAD
-
-_LEASES_TO_FORGET = 3
 
 
 def greet(flow: Flow, batch: Batch) -> None:
@@ -18,7 +16,7 @@ def greet(flow: Flow, batch: Batch) -> None:
         lease = flow.rules["lease"]
         flow.summary["forgotten"] = not flow.ledger.record("clients", flow.client)
         value = {"slots": batch["present"], "alive_until": flow.now + lease}
-        flow.ledger.save_record("clients", flow.client, value, flow.now + _LEASES_TO_FORGET * lease)
+        flow.ledger.save_record("clients", flow.client, value, flow.now + LEASES_TO_FORGET * lease)
 
 
 def forget_client(flow: Flow, client: str) -> None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from orjson import loads
 
-from aiopq.backends.durable.wire import REPRIEVE_PACE, SUSPECTS_GATE, Row, Upkeep
+from aiopq.backends.durable.wire import REPRIEVE_PACE, STEP, SUSPECTS_GATE, Row, Upkeep
 from aiopq.backends.sqlite.flow import Flow, set_gates
 from aiopq.backends.sqlite.inserts import first_lost
 from aiopq.backends.sqlite.mail import forget_client
@@ -14,7 +14,6 @@ from aiopq.backends.sqlite.shelves import LATEST
 from aiopq.backends.sqlite.tables import as_json
 from aiopq.jobs.states import DEAD, DONE, RUNNING
 
-STEP = 500
 _by_due, _by_lease = itemgetter("due", "number"), itemgetter("lease", "number")
 
 

@@ -1,6 +1,5 @@
 -- Gates: the permits of one limit for one key. aiopq/jobs/limits.py explains promises and ranks.
 
-local EXACT_STARTS = 256
 local ALL_LANES = true
 local NO_BOUNDS = { 0, 0, 0 }
 local touched_gates

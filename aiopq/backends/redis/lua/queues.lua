@@ -4,7 +4,6 @@
 -- queue names its home line, which has a key of its own. Once a job joins another line the queue
 -- is spread, and has indexes until it is empty. The record of its lane or gate keeps track of that.
 
-local PLACES = 2 ^ 46
 local touched_lines, spread_queues
 
 at_each_call(function()

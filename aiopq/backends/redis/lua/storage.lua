@@ -1,8 +1,6 @@
 -- The keys, and a write buffer: what a call changes goes out in a few variadic commands.
 
 local CHUNK = 4000 -- Lua's unpack fails at 8,000 values.
-local STEP = 500 -- The jobs that one exchange moves in each kind of upkeep
-local LEASES_TO_FORGET = 3 -- How long a silent client keeps its mail and its receipt
 
 local call, encode, decode, unpack = redis.call, cjson.encode, cjson.decode, unpack
 local pairs, ipairs, next, setmetatable = pairs, ipairs, next, setmetatable
