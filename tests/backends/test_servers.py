@@ -8,6 +8,7 @@ from itertools import count
 import pytest
 
 import aiopq
+from aiopq.backends.redis.channel import Channel
 from tests.backends.deployment import eventually, outcomes, shown
 from tests.rig.ports import HOST
 from tests.rig.redis_cluster import SLOTS, _reserve_node, redis_cluster
@@ -68,6 +69,22 @@ async def test_only_a_redis_without_a_log_gets_a_warning(deploy, stack, caplog, 
     await deploy(server.url).client()
     assert ("appendonly yes" in caplog.text) is not appendonly
     assert "sesame" not in caplog.text
+
+
+async def test_a_redis_that_is_loading_its_log_is_not_taken_for_one_without(
+    deploy, stack, caplog, monkeypatch
+):
+    server, call = stack.enter_context(redis_server(appendonly=True)), Channel.call
+
+    async def finish_loading_after_info(channel, *commands):
+        if commands == (("INFO",),):
+            return b"loading:1\r\naof_enabled:0\r\n"
+        return await call(channel, *commands)
+
+    monkeypatch.setattr(Channel, "call", finish_loading_after_info)
+    with pytest.raises(aiopq.StoreUnavailable, match="still loading"):
+        await deploy(server.url).client()
+    assert "appendonly" not in caplog.text
 
 
 async def test_concurrent_lookups_share_a_read(deploy, stack):

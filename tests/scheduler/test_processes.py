@@ -48,7 +48,12 @@ async def serve():
 GUARD = "if __name__ == '__main__': "
 
 
+def is_reaped(pid):
+    return not Path(f"/proc/{pid}").exists()
+
+
 def is_gone(pid):
+    """An orphan stays a zombie where nothing reaps it."""
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
     except (FileNotFoundError, ProcessLookupError):
@@ -175,7 +180,7 @@ async def test_a_process_that_dies_or_is_cancelled_leaves_the_pool_whole(tmp_pat
         job = await scheduler.task(process_tasks.hang, run_in="process").submit(str(pid_file))
         await until(lambda: pid_file.exists() and pid_file.read_text())
         await job.cancel()
-        await until(lambda: is_gone(int(pid_file.read_text())))
+        await until(lambda: is_reaped(int(pid_file.read_text())))
         assert await results([await echo_task(scheduler).submit(1)]) == [1]
 
 
@@ -186,10 +191,10 @@ async def test_a_process_that_died_while_idle_is_replaced_and_none_outlives_the_
         whereabouts = scheduler.task(process_tasks.whereabouts, run_in="process")
         first, _ = await (await whereabouts.submit(1, factor=1))
         os.kill(first, signal.SIGKILL)
-        await until(lambda: not Path(f"/proc/{first}").exists())
+        await until(lambda: is_reaped(first))
         second, large = await (await whereabouts.submit(b"x" * 10**6, factor=5))
         assert len(large) == 5 * 10**6
-    assert is_gone(second)
+    assert is_reaped(second)
     assert asyncio.all_tasks() == outside
 
 
